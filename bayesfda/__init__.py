@@ -1,0 +1,47 @@
+"""Bayesian functional data analysis: full posteriors for models of curves.
+
+The public names load on first use, so importing the package costs next to nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bayesfda.messages import ConvergenceWarning, DataWarning, ExtrapolationWarning
+
+if TYPE_CHECKING:
+    from bayesfda import datasets, simulate
+    from bayesfda.data.curves import Curves
+    from bayesfda.model import Model
+    from bayesfda.posterior.posterior import Posterior, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvergenceWarning",
+    "Curves",
+    "DataWarning",
+    "ExtrapolationWarning",
+    "Model",
+    "Posterior",
+    "datasets",
+    "load",
+    "simulate",
+]
+
+_HOMES = {
+    "Curves": "data.curves",
+    "Model": "model",
+    "Posterior": "posterior.posterior",
+    "load": "posterior.posterior",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"bayesfda.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"bayesfda.{name}")
+    raise AttributeError(f"module 'bayesfda' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,20 @@
+"""Names for the kinds of array that the package passes around."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Array = NDArray[Any]
+type Rows = slice | Array
+
+
+def trapezoid_weights(grid: Array) -> Array:
+    """Weights w such that ``w @ f(grid)`` is the trapezoid rule over an increasing grid."""
+    half_steps = np.diff(grid) / 2
+    return np.append(half_steps, 0) + np.append(0, half_steps)
+
+
+def mesh(axes: list[Array]) -> Array:
+    """Every combination of the axes' values, one a row, with the last axis changing fastest."""
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))

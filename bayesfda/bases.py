@@ -1,0 +1,186 @@
+"""Bases of one variable, rotated so that their roughness penalty is diagonal."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from math import factorial
+
+import numba
+import numpy as np
+from scipy.interpolate import BSpline
+
+from bayesfda.arrays import Array
+from bayesfda.messages import check_choice, check_whole
+from bayesfda.stored import Stored
+
+MAX_SIZE = 1000
+PENALTIES = ("difference", "derivative")
+
+
+@dataclass(frozen=True)
+class BasisKind(Stored):
+    """A kind of basis and penalty. `degree` is the spline's, `order` the penalty's."""
+
+    basis: str = "bspline"
+    degree: int = 3
+    penalty: str = "difference"
+    order: int = 2
+
+    def __post_init__(self) -> None:
+        check_choice("basis", self.basis, ("bspline", "cyclic", "fourier"))
+        check_choice("penalty (whose order is set by order=)", self.penalty, PENALTIES)
+        check_whole("degree", self.degree, 1, 7)
+        check_whole("order", self.order, 1, min(self.degree + (self.penalty == "difference"), 4))
+
+    @property
+    def periodic(self) -> bool:
+        return self.basis != "bspline"
+
+    @property
+    def smallest(self) -> int:
+        return 3 if self.basis == "fourier" else max(self.degree, self.order) + 1
+
+
+@dataclass(frozen=True, eq=False)
+class Basis(Stored):
+    """Functions on [low, high] whose coefficients have the penalty ``sum(roughness * c**2)``.
+
+    Function 0 is the constant 1. Unless the basis is periodic, the next ``order - 1`` are
+    polynomials with no roughness, and every function continues as a straight line outside.
+    `larger` lists the sizes that a search may still try.
+
+    >>> Basis.build("t", 0, 1, BasisKind(), sizes=(6,)).roughness.round(1)
+    array([ 0. ,  0. ,  0.4,  2.9,  7.6, 13.1])
+    """
+
+    axis: str
+    low: float
+    high: float
+    kind: BasisKind
+    rotation: Array  # from these functions to B-splines on equal steps, or to sines and cosines
+    roughness: Array
+    larger: tuple[int, ...] = ()
+
+    @classmethod
+    def build(
+        cls, axis: str, low: float, high: float, kind: BasisKind, sizes: tuple[int, ...]
+    ) -> "Basis":
+        rotation, roughness = _diagonalise(
+            kind, check_whole("k", sizes[0], kind.smallest, MAX_SIZE)
+        )
+        return cls(axis, float(low), float(high), kind, rotation, roughness, sizes[1:])
+
+    def grown(self, steps: int = 1) -> "Basis":
+        return Basis.build(self.axis, self.low, self.high, self.kind, self.larger[steps - 1 :])
+
+    @property
+    def size(self) -> int:
+        return self.rotation.shape[1]
+
+    def outside(self, x: Array) -> bool:
+        slack = 1e-9 * (self.high - self.low)
+        beyond = x.min() < self.low - slack or x.max() > self.high + slack
+        return bool(beyond) and not self.kind.periodic
+
+    def __call__(self, x: Array, deriv: int = 0) -> Array:
+        """The functions, or their derivatives, at `x`: shape (points, size)."""
+        width = self.high - self.low
+        if self.kind.basis == "fourier":
+            return _fourier((x - self.low) / width, self.size, deriv) / width**deriv
+        if self.kind.periodic:
+            x = self.low + (x - self.low) % width
+        if not deriv:
+            return self.bsplines(x[None])[0].T @ self.rotation
+        check_whole(f"The derivative in {self.axis}", deriv, 0, self.kind.degree)
+        u = (x - self.low) / width
+        values = self._spline(np.clip(u, 0, 1), nu=deriv) / width**deriv
+        return values if deriv == 1 else values * (np.abs(u - 0.5) < 0.5 + 1e-9)[:, None]
+
+    def bsplines(self, x: Array) -> Array:
+        """The unrotated B-splines at a matrix of points: shape (rows, B-splines, columns)."""
+        return self._accumulate(x, len(x))
+
+    def bspline_sums(self, x: Array) -> Array:
+        """`bsplines`, summed over the rows."""
+        return self._accumulate(x, 1)[0]
+
+    def _accumulate(self, x: Array, rows: int) -> Array:
+        values = np.zeros((rows, len(self.rotation), x.shape[1]))
+        points = np.ascontiguousarray(x, dtype=float).view()
+        points.flags.writeable = False  # one array type, so the kernel compiles once
+        _add_bsplines(points, self.low, self.high, _pieces(self.kind.degree), values)
+        return values
+
+    @cached_property
+    def _spline(self) -> BSpline:
+        return _unit_spline(self.rotation, self.kind.degree)
+
+
+def _unit_spline(coefficients: Array, degree: int) -> BSpline:
+    knots = np.arange(-degree, len(coefficients) + 1) / (len(coefficients) - degree)
+    return BSpline(knots, coefficients, degree)
+
+
+def _fourier(u: Array, size: int, deriv: int) -> Array:
+    index = np.arange(size)
+    frequency = 2 * np.pi * ((index + 1) // 2)
+    phase = np.pi / 2 * (deriv - index % 2)
+    return (
+        np.where(index, np.sqrt(2), 1) * frequency**deriv * np.cos(u[:, None] * frequency + phase)
+    )
+
+
+@cache
+def _diagonalise(kind: BasisKind, size: int) -> tuple[Array, Array]:
+    if kind.basis == "fourier":
+        size += 1 - size % 2  # sines and cosines come in pairs
+        return np.eye(size), ((np.arange(size) + 1) // 2) ** (2.0 * kind.order)
+    wrap = kind.degree if kind.periodic else 0
+    tied = np.eye(size)[np.arange(size + wrap) % size]
+    if kind.penalty == "difference":
+        ring = np.eye(size)[np.arange(size + kind.periodic * kind.order) % size]
+        root = np.diff(ring, kind.order, axis=0)
+    else:
+        segments = len(tied) - kind.degree
+        nodes, weights = np.polynomial.legendre.leggauss(kind.degree + 1)
+        u = (np.arange(segments)[:, None] + (nodes + 1) / 2).ravel() / segments
+        root = _unit_spline(tied, kind.degree)(u, nu=kind.order) / segments**kind.order
+        root *= np.sqrt(np.tile(weights, segments) / 2)[:, None]
+    free = 1 if kind.periodic else kind.order
+    polynomials, triangle = np.linalg.qr(np.vander(np.linspace(-1, 1, size), free, increasing=True))
+    _, singular, directions = np.linalg.svd(root, full_matrices=False)
+    rough = slice(size - free - 1, None, -1)
+    rotation = np.hstack([polynomials * np.sign(np.diag(triangle)), directions[rough].T])
+    return tied @ rotation * np.sqrt(size), np.append(np.zeros(free), singular[rough] ** 2)
+
+
+@cache
+def _pieces(degree: int) -> tuple[tuple[float, ...], ...]:
+    """Polynomial coefficients, highest power first, of the B-splines that cover one step.
+
+    As a tuple its size is known at compile time, so the kernel's loops unroll.
+    """
+    spline = _unit_spline(np.eye(degree + 1), degree)
+    powers = [spline(0.0, nu=power) / factorial(power) for power in range(degree, -1, -1)]
+    return tuple(map(tuple, np.transpose(powers).tolist()))
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+def _add_bsplines(
+    x: Array, low: float, high: float, pieces: tuple[tuple[float, ...], ...], out: Array
+) -> None:
+    degree = len(pieces) - 1
+    segments = out.shape[1] - degree
+    per_unit = segments / (high - low)
+    for row in range(x.shape[0]):
+        target = min(row, out.shape[0] - 1)
+        for column in range(x.shape[1]):
+            position = (x[row, column] - low) * per_unit
+            inside = min(max(position, 0.0), float(segments))
+            segment = max(min(int(inside), segments - 1), 0)
+            u, excess = inside - segment, position - inside
+            for j in range(degree + 1):
+                value = slope = 0.0
+                for coefficient in pieces[j]:
+                    slope = slope * u + value
+                    value = value * u + coefficient
+                out[target, segment + j, column] += value + excess * slope

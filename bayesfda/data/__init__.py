@@ -1,0 +1,1 @@
+"""Curves, and the variables of a model matched row by row."""

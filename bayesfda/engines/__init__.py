@@ -1,0 +1,1 @@
+"""Engines turn Blocks and a Family into draws. They know nothing of Terms."""

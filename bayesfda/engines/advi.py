@@ -1,0 +1,110 @@
+"""A Gaussian variational approximation, with fixed draws and a quasi-Newton optimiser.
+
+With its draws fixed, the reparameterised ELBO is a smooth function, so the search stops at a small
+gradient. The draws come in opposite pairs with exactly unit covariance: a Gaussian is fitted exactly.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.optimize import minimize
+
+from bayesfda.arrays import Array
+from bayesfda.engines.options import Options
+
+GRADIENT_TOLERANCE = 0.02  # in units of the posterior's standard deviations
+CHECK_DRAWS = 1000
+MAX_STEPS = 500
+
+
+class Target(Protocol):
+    """A log density that is roughly N(centre, spread**2)."""
+
+    centre: Array
+    spread: Array
+    joint_size: int  # how many leading coordinates get a full covariance; the rest are groups
+    is_cheap: bool
+
+    def __call__(self, points: Array) -> tuple[Array, Array]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Approximation:
+    """centre + spread * (mean + L e), with e standard normal, and L diagonal past `lower`."""
+
+    density: Target
+    mean: Array
+    log_sd: Array
+    lower: Array
+
+    def points(self, noise: Array) -> Array:
+        points = noise * np.exp(self.log_sd) + self.mean
+        points[:, : len(self.lower)] += noise[:, : len(self.lower)] @ self.lower.T
+        return self.density.centre + self.density.spread * points
+
+
+def fit_advi(
+    density: Target, options: Options, rng: np.random.Generator
+) -> tuple[Approximation, dict[str, Any]]:
+    """In a full-rank fit, the effects of sparse groups still get a diagonal covariance."""
+    full_rank = options.approximation != "meanfield"
+    size, joint = density.centre.size, density.joint_size if full_rank else 0
+    below = np.tril_indices(joint, -1)
+    noise = _fixed_draws(size, joint or min(size, 16), density.is_cheap, rng)
+
+    def unpack(x: Array) -> Approximation:
+        lower = np.zeros((joint, joint))
+        lower[below] = x[2 * size :]
+        return Approximation(density, x[:size], x[size : 2 * size], lower)
+
+    def loss(x: Array) -> tuple[float, Array]:
+        q = unpack(x)
+        logp, gradients = density(q.points(noise))
+        if not np.isfinite(logp).all():
+            return 1e10, np.zeros_like(x)
+        gradients *= density.spread / len(noise)
+        d_log_sd = (gradients * noise).sum(axis=0) * np.exp(q.log_sd) + 1
+        d_lower = (gradients[:, :joint].T @ noise[:, :joint])[below]
+        elbo = logp.mean() - peak + q.log_sd.sum()
+        return -elbo, -np.concatenate([gradients.sum(axis=0), d_log_sd, d_lower])
+
+    peak = density(density.centre[None])[0][0]
+    start = np.zeros(2 * size + below[0].size)
+    while (first := loss(start))[0] > 10 + size and start[size] > -10:
+        start[size : 2 * size] -= 0.5  # the Laplace fit reaches where the density is negligible
+    stopping = {"maxiter": options.max_steps or MAX_STEPS, "gtol": GRADIENT_TOLERANCE, "ftol": 0}
+    result = minimize(
+        lambda x: first if np.array_equal(x, start) else loss(x),
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        options=stopping,
+    )
+    converged = result.fun < 1e10 and np.abs(result.jac).max() <= GRADIENT_TOLERANCE
+    return unpack(result.x), {"converged": bool(converged), "steps": int(result.nit)}
+
+
+def _fixed_draws(size: int, joint: int, cheap: bool, rng: np.random.Generator) -> Array:
+    pairs = max(128 if cheap else 32, int(1.25 * joint))
+    half = rng.standard_normal((pairs, size))
+    half[:, :joint] = np.linalg.qr(half[:, :joint])[0]
+    half /= np.sqrt((half**2).mean(axis=0))
+    return np.vstack([half, -half])
+
+
+def sample_advi(
+    density: Target, options: Options, rng: np.random.Generator
+) -> tuple[Array, dict[str, Any]]:
+    """Draws, and diagnostics with the Pareto k of the posterior's ratios to the approximation."""
+    from arviz_stats.base import array_stats
+
+    q, diagnostics = fit_advi(density, options, rng)
+    noise = rng.standard_normal((max(options.count, CHECK_DRAWS), q.mean.size))
+    points = q.points(noise)
+    checked = slice(None if q.density.is_cheap else CHECK_DRAWS)
+    log_ratios = q.density(points[checked])[0] + 0.5 * (noise[checked] ** 2).sum(axis=1)
+    log_ratios = np.maximum(log_ratios - log_ratios.max(), -700)
+    # psislw negates its input, which is meant to be a log likelihood.
+    pareto_k = float(array_stats.psislw(-log_ratios)[1])
+    return points[: options.count], {**diagnostics, "pareto_k": pareto_k}

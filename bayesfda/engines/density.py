@@ -1,0 +1,133 @@
+"""The densities that NUTS and ADVI work on, and the way from their points to coefficients."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayesfda.arrays import Array
+from bayesfda.engines import kernels, series
+from bayesfda.engines.mode import Mode, residual_df
+from bayesfda.engines.system import System
+from bayesfda.runtime import chunks, for_each
+
+SERIES_TOLERANCE = 0.02  # in the log density
+
+
+class Density:
+    """A log density of the hyperparameters, and perhaps more, that is roughly N(centre, spread)."""
+
+    name: ClassVar[str]
+    kernel: ClassVar[Callable[[Array, Array, Array], float]]
+    tune: ClassVar[int]
+    target_accept: ClassVar[float]
+
+    def __init__(self, mode: Mode) -> None:
+        # A system of its own: several fits of one model may run at once.
+        mode = replace(mode, system=System(mode.problem, mode.system.quadratic, mode.system.fixed))
+        self.mode, self.table = mode, mode.system.table
+        packet, problem = mode.system.packet, mode.problem
+        packet.put(kernels.HELD, mode.log_lam)
+        packet.put(kernels.FREE, problem.free, np.int64)
+        packet.put(kernels.HYPERPRIOR, problem.hyperprior)
+        self.hyper_size = len(problem.hyperprior)
+        unknowns = 0 if problem.collapsed else problem.size + problem.group_count
+        self.joint_size = self.hyper_size + (0 if problem.collapsed else problem.size)
+        self.is_cheap = problem.collapsed
+        self.centre = np.append(mode.hyperparameters, np.zeros(unknowns))
+        self.spread = np.append(np.sqrt(np.diag(mode.covariance)), np.ones(unknowns))
+
+    @property
+    def c_function(self) -> Any:
+        return kernels.c_function(self.name)
+
+    def __call__(self, points: Array) -> tuple[Array, Array]:
+        """The log density and its gradient at each row."""
+        logp, gradients, kernel = np.empty(len(points)), np.zeros(points.shape), type(self).kernel
+
+        def work(rows: slice) -> None:
+            for row in range(rows.start, rows.stop):
+                logp[row] = kernel(self.table, points[row], gradients[row])
+
+        for_each(work, chunks(len(points), int(3e6 / self.cost)), "Fitting")
+        return logp, gradients
+
+    @property
+    def cost(self) -> float:
+        """Roughly the nanoseconds that one gradient takes."""
+        return 2000 + self.mode.problem.size**3 / 20
+
+    def means(self, points: Array) -> Array:
+        """The mean of theta and u, given each row."""
+        problem = self.mode.problem
+        values = np.zeros((len(points), problem.size + problem.group_count))
+        values[:, : points.shape[1] - self.hyper_size] = points[:, self.hyper_size :]
+        self.mode.system.place(self.mode.log_lams(points[:, : self.hyper_size]), values)
+        return values
+
+    def unknowns(self, points: Array, rng: np.random.Generator) -> Array | None:
+        """A draw of theta and u given each row, or None if the points must be drawn again."""
+        return self.means(points)
+
+
+class CollapsedDensity(Density):
+    """For a Gaussian response: the coefficients are integrated out, and then drawn exactly."""
+
+    name, kernel = "collapsed", kernels.collapsed_density
+    tune, target_accept = 400, 0.9
+
+    def __init__(self, mode: Mode) -> None:
+        super().__init__(mode)
+        self.mode.system.packet.put(kernels.RESIDUAL_DF, [residual_df(mode.problem)])
+        self.has_series = series.install_series(self.mode)
+
+    @property
+    def cost(self) -> float:
+        return 2000 if self.has_series else super().cost
+
+    def unknowns(self, points: Array, rng: np.random.Generator) -> Array | None:
+        problem, log_lam = self.mode.problem, self.mode.log_lams(points)
+        values = rng.standard_normal((len(points), problem.size + problem.group_count))
+        values *= np.exp(points[:, -1:])
+        exact = self.mode.system.place(log_lam, values)
+        if self.has_series and series.series_error(self.mode, log_lam, exact) > SERIES_TOLERANCE:
+            series.remove_series(self.mode)
+            self.has_series = False
+            return None
+        return values
+
+
+class WhitenedDensity(Density):
+    """For any family: the coefficients are standardised by their Laplace approximation."""
+
+    name, kernel = "whitened", kernels.whitened_density
+    tune, target_accept = 250, 0.85
+
+    def __init__(self, mode: Mode) -> None:
+        super().__init__(mode)
+        packet, problem = self.mode.system.packet, mode.problem
+        family, columns = problem.family, problem.columns
+        parts = chunks(len(columns), kernels.TILE)
+        tiles = np.zeros((len(parts), columns.shape[1], kernels.TILE), np.float32)
+        for tile, rows in zip(tiles, parts, strict=True):
+            tile[:, : rows.stop - rows.start] = columns[rows].T
+        packet.put(kernels.COLUMNS, tiles, np.float32)
+        slots = (kernels.Y, kernels.EXTRA, kernels.WEIGHTS)
+        for slot, values in zip(slots, problem.likelihood.data, strict=True):
+            packet.put(slot, values)
+        packet.put(kernels.OFFSET, problem.offset)
+        packet.put(kernels.PSI_MEAN, family.psi_mean)
+        packet.put(kernels.CONSTANTS, family.constants)
+        packet.put(kernels.GROUP_VALUES, [groups.block.value for groups in problem.groups])
+        packet.put(kernels.GROUP_PREDICTORS, [g.predictor for g in problem.groups], np.int64)
+        shape = (family.kernel_address, family.predictors, columns.shape[1])
+        packet.put(kernels.FAMILY, shape, np.int64)
+
+    @property
+    def cost(self) -> float:
+        return super().cost + self.mode.problem.design.rows * (5 + self.mode.problem.size / 5)
+
+
+def density_at(mode: Mode) -> Density:
+    return CollapsedDensity(mode) if mode.problem.collapsed else WhitenedDensity(mode)

@@ -1,0 +1,250 @@
+"""A design, a family and a response, with every unknown given its place in one vector."""
+
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesfda.arrays import Array
+from bayesfda.blocks import Block, GroupBlock
+from bayesfda.engines.design import Design, check_width, independent_columns, unit_penalties
+from bayesfda.families import Family, Response
+from bayesfda.likelihood import Likelihood
+from bayesfda.messages import listed
+
+TAU_LOG_SD = 2.5
+WIDE_SD = 2.5  # of a standardised unpenalised effect, where a flat prior will not do
+RIDGE = 1e-12  # keeps a Gaussian fit to noise-free data within double precision
+MAX_BUCKETS = 256
+
+
+class Scale(NamedTuple):
+    """One tau. `block` is None for the family's own."""
+
+    block: Block | None
+    predictor: int
+    name: str
+    median: float
+
+
+class Groups(NamedTuple):
+    """A sparse block in one predictor, with its tau's row and its place among the u."""
+
+    block: GroupBlock
+    predictor: int
+    scale: int
+    span: slice
+
+
+@dataclass(eq=False)
+class Problem:
+    """The unknowns are theta (each predictor's dense coefficients, then psi), followed by u.
+
+    Aliased columns have no place in theta. The intercept and psi are measured from a rough start.
+    """
+
+    design: Design
+    family: Family
+    response: Response
+    scales: list[Scale] = field(init=False, default_factory=list)
+    groups: list[Groups] = field(init=False, default_factory=list)
+    separated: bool = field(init=False, default=False)
+
+    def __post_init__(self) -> None:
+        self.start = self.family.start(self.response)
+        if self.collapsed:
+            gram = self.cross_products[0][:-1, :-1]
+        else:
+            gram = self._all_columns.T @ self._all_columns
+        self.moments = gram / gram[0, 0]
+        self.variances = np.maximum(np.diag(self.moments) - self.moments[0] ** 2, 0)
+        self._drop_aliased()
+        check_width(self.size)
+        self._lay_out_priors()
+        if self.collapsed:
+            ridge = RIDGE * np.diag(gram)[self.kept]
+            self.fixed = self.fixed + ridge * self.penalties.any(axis=0)
+
+    @cached_property
+    def collapsed(self) -> bool:
+        """Whether the coefficients can be integrated out exactly."""
+        if not self.family.conjugate or len(self.design.grouped) > 1:
+            return False
+        weights = self.response.weights
+        sizes = [np.unique(b.sums(b.value * weights)).size for b in self.design.grouped]
+        return max(sizes, default=0) <= MAX_BUCKETS
+
+    @property
+    def offset(self) -> Array:
+        return self.response.offset + self.start
+
+    @cached_property
+    def cross_products(self) -> tuple[Array, Array]:
+        return self.design.cross_products(self.response.y - self.offset, self.response.weights)
+
+    @cached_property
+    def _all_columns(self) -> Array:
+        return self.design.matrix()
+
+    @cached_property
+    def columns(self) -> Array:
+        everything = self.kept.size == self.design.width
+        return self._all_columns if everything else self._all_columns[:, self.kept]
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(self.family, self.response)
+
+    def with_response(self, response: Response) -> "Problem":
+        """The same model and priors for another response."""
+        other = copy(self)
+        other.response = response
+        for stale in ("cross_products", "likelihood"):
+            vars(other).pop(stale, None)
+        return other
+
+    def _drop_aliased(self) -> None:
+        flat, excluded = np.ones((2, self.design.width), dtype=bool)
+        excluded[0] = False
+        for block, span in self.design.spans.items():
+            flat[span], excluded[span] = ~block.prior.penalties.any(axis=0), block.prior.excluded
+        self.unpenalised = independent_columns(self.moments, np.flatnonzero(flat & ~excluded))
+        self.kept = np.union1d(np.flatnonzero(~flat), self.unpenalised)
+        if self.unpenalised.size >= self.design.rows:
+            names = [block.name for block, span in self.design.spans.items() if flat[span].any()]
+            raise ValueError(
+                f"{self.design.rows} rows are too few for the unpenalised coefficients of "
+                f"{listed(['the intercept', *names])}. Remove terms, or use re() for a factor."
+            )
+
+    def _lay_out_priors(self) -> None:
+        rows: list[Array] = []
+
+        def add(scale: Scale, where: Array | slice, penalty: Array | float) -> None:
+            self.scales.append(scale)
+            rows.append(np.zeros(self.size))
+            rows[-1][where] = penalty
+
+        unit = self.family.unit
+        for predictor in range(self.family.predictors):
+            for block, span in self.design.spans.items():
+                penalties, median = block.prior.penalties, unit
+                if isinstance(block, GroupBlock):
+                    median = unit / block.typical_value
+                else:
+                    penalties = unit_penalties(penalties, self.variances[span])
+                own, places = self.places(span, predictor)
+                for name, penalty in zip(block.prior.scales, penalties, strict=True):
+                    add(Scale(block, predictor, name, median), places, penalty[own])
+        self.fixed = np.zeros(self.size)
+        if not self.collapsed:
+            prior = self.family.psi_prior
+            self.fixed[self.psi] = prior.fixed
+            for name, penalty in zip(prior.scales, prior.penalties, strict=True):
+                add(Scale(None, 0, name, 1.0), self.psi, penalty)
+        for sparse in self.design.grouped:
+            for predictor in range(self.family.predictors):
+                span = slice(self.group_count, self.group_count + sparse.prior.size)
+                self.groups.append(Groups(sparse, predictor, len(rows), span))
+                add(Scale(sparse, predictor, "", unit / sparse.typical_value), slice(0), 0.0)
+        self.penalties = np.reshape(rows, (len(rows), self.size))
+        self.free = np.flatnonzero([s.block is None or not s.block.prior.df for s in self.scales])
+
+    @property
+    def psi(self) -> slice:
+        first = self.kept.size * self.family.predictors
+        return slice(first, first + (0 if self.collapsed else self.family.psi_mean.size))
+
+    @property
+    def size(self) -> int:
+        """The length of theta."""
+        return self.psi.stop
+
+    @property
+    def group_count(self) -> int:
+        return self.groups[-1].span.stop if self.groups else 0
+
+    def places(self, span: slice, predictor: int) -> tuple[Array, Array]:
+        """Which of the design's columns in `span` are kept, and where they lie in theta."""
+        places = np.flatnonzero((self.kept >= span.start) & (self.kept < span.stop))
+        return self.kept[places] - span.start, places + predictor * self.kept.size
+
+    def flat_count(self, block: Block) -> int:
+        """How many of a block's unpenalised coefficients are kept."""
+        span = self.design.spans.get(block, slice(0, 0))
+        return int(((self.unpenalised >= span.start) & (self.unpenalised < span.stop)).sum())
+
+    @cached_property
+    def hyperprior(self) -> Array:
+        """The mean and precision of each free log tau, and then of a collapsed log sigma."""
+        rows = [(np.log(self.scales[k].median), TAU_LOG_SD**-2) for k in self.free]
+        if self.collapsed:
+            rows += [(np.log(d.median), d.log_sd**-2) for d in self.family.dispersions]
+        return np.reshape(rows, (len(rows), 2))
+
+    @property
+    def wide_precision(self) -> Array:
+        """A wide proper prior for the coefficients of theta that have a flat one."""
+        spread = np.where(self.kept == 0, 1 / 4, self.variances[self.kept])
+        precision = (
+            np.isin(self.kept, self.unpenalised) * spread / (WIDE_SD * self.family.unit) ** 2
+        )
+        return np.append(np.tile(precision, self.family.predictors), np.zeros(self.size)[self.psi])
+
+    def name_of(self, stem: str, *parts: str, predictor: int | None = None) -> str:
+        """A scalar's name, such as ``tau[af(X), t]``. netCDF and PyMC allow no slash in it."""
+        if predictor is not None and self.family.classes:
+            parts = (*parts, self.family.classes[predictor + 1])
+        inside = ", ".join(part for part in parts if part)
+        return (f"{stem}[{inside}]" if inside else stem).replace("/", "_")
+
+    @cached_property
+    def scale_names(self) -> list[str]:
+        return [
+            self.name_of("tau", s.block.name, s.name, predictor=s.predictor)
+            if s.block
+            else self.name_of("tau", s.name)
+            for s in self.scales
+        ]
+
+    @property
+    def hyperparameter_names(self) -> list[str]:
+        names = [self.scale_names[k] for k in self.free]
+        return names + [d.name for d in self.family.dispersions if self.collapsed]
+
+    @cached_property
+    def named_coefficients(self) -> dict[str, int]:
+        """The place in theta of each coefficient that the summary lists, the intercepts aside."""
+        taken = {"chain", "draw", "coefficients", *(d.name for d in self.family.dispersions)}
+        named: dict[str, int] = {}
+        for block, span in self.design.spans.items():
+            for predictor in range(self.family.predictors if block.coefficient_names else 0):
+                for own, place in zip(*self.places(span, predictor), strict=True):
+                    name = self.name_of(block.coefficient_names[own], predictor=predictor)
+                    while name in taken or name in named:
+                        name += " effect"
+                    named[name] = place
+        return named
+
+    def intercepts(self, theta: Any) -> dict[str, Any]:
+        """The intercept to which the reported effects add, from theta along the last axis."""
+        weights = np.ones(self.design.width)
+        for block, span in self.design.spans.items():
+            weights[span] = -block.shift
+        width = self.kept.size
+        return {
+            self.name_of("Intercept", predictor=j): self.start
+            + theta[..., j * width : (j + 1) * width] @ weights[self.kept]
+            for j in range(self.family.predictors)
+        }
+
+    def predictors(self, values: Array) -> tuple[Array, Array]:
+        """eta, of shape (predictors, rows), and psi, from one vector of all unknowns."""
+        dense = values[: self.psi.start].reshape(self.family.predictors, -1)
+        eta = dense @ self.columns.T + self.offset
+        for groups in self.groups:
+            u = values[self.size :][groups.span]
+            eta[groups.predictor] += groups.block.value * u[groups.block.group]
+        return eta, self.family.psi_mean + (0 if self.collapsed else values[self.psi])

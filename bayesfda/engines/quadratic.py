@@ -1,0 +1,153 @@
+"""The log likelihood as a quadratic in the unknowns: exact if Gaussian, else Laplace's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesfda.arrays import Array
+from bayesfda.engines.problem import MAX_BUCKETS, Problem
+from bayesfda.likelihood import Curvature
+
+ROUGH_BUCKETS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """Minus twice the log likelihood is `constant` plus a quadratic form in (theta, u, -1).
+
+    engines/kernels.py says what `within`, `between` and `buckets` (information, count) hold. Each
+    u has an `information` and a linear term, `score`. The last set of groups is eliminated:
+    `cross` and `coupling` are its curvature against theta and, row by row, against other groups.
+    Those others are treated as independent of theta and of each other.
+    """
+
+    within: Array
+    between: Array
+    buckets: Array
+    cross: Array
+    information: Array
+    score: Array
+    coupling: Array
+    constant: float = 0.0
+    tilt: Array | float = 0.0  # what was added to psi's gradient
+
+
+def exact_quadratic(problem: Problem) -> Quadratic:
+    kept = np.append(problem.kept, -1)
+    gram, cross = problem.cross_products
+    gram, cross = gram[np.ix_(kept, kept)], cross[:, kept]
+    gram[-1, -1] *= 1 + 1e-11  # so that rounding cannot make the sum of squares negative
+    weights = problem.response.weights
+    sums = [groups.block.sums(groups.block.value * weights) for groups in problem.groups]
+    information = sums[0] if sums else np.zeros(0)
+    within, between, buckets = _eliminate(gram, cross, information, MAX_BUCKETS)
+    no_coupling = np.zeros((0, 0))
+    return Quadratic(
+        within, between, buckets, cross[:, :-1], information, cross[:, -1], no_coupling
+    )
+
+
+def laplace_quadratic(problem: Problem, values: Array, edf: float) -> Quadratic:
+    """The expansion about `values`, where its sum of squares is the deviance.
+
+    A dispersion is estimated as by REML, allowing for the `edf` degrees of freedom that are spent.
+    """
+    likelihood, theta, u = problem.likelihood, values[: problem.size], values[problem.size :]
+    eta, psi = problem.predictors(values)
+    at, curvature = likelihood(eta, psi), likelihood.curvature(eta, psi)
+    for j in range(len(eta)):
+        np.maximum(curvature.eta_eta[j, j], 0, out=curvature.eta_eta[j, j])
+    hessian = _hessian(problem, curvature)
+    tilt = np.zeros(psi.size)
+    for j, step in enumerate(0.01 * np.eye(psi.size)[: len(problem.family.dispersions)]):
+        weights = np.maximum(likelihood.curvature(eta, psi + step).eta_eta, 0).sum()
+        tilt[j] = (
+            -0.5 * edf * np.log((weights + 1e-300) / (curvature.eta_eta.sum() + 1e-300)) / 0.01
+        )
+    gradient = np.append(at.d_eta @ problem.columns, at.d_psi + tilt)
+
+    information, score = np.zeros((2, problem.group_count))
+    for block, j, _, span in problem.groups:
+        information[span] = block.sums(block.value * curvature.eta_eta[j, j])
+        score[span] = block.sums(at.d_eta[j])
+    last = problem.groups[-1].span if problem.groups else slice(0)
+    cross = _cross_curvature(problem, curvature)
+    if psi.size:
+        hessian += _positive_correction(hessian, cross, information[last])
+
+    deviance = likelihood.deviances(eta, psi).sum()
+    linear = gradient + hessian @ theta + u[last] @ cross
+    own = score + information * u
+    own[last] += cross @ theta
+    corner = deviance + theta @ (linear + gradient) + u[last] @ (own + score)[last]
+    others = slice(last.start or 0)
+    constant = -2 * at.logp.sum() - deviance + u[others] @ (own + score)[others]
+    square = np.block([[hessian, linear[:, None]], [linear, corner]])
+    within, between, buckets = _eliminate(
+        square, np.column_stack([cross, own[last]]), information[last], ROUGH_BUCKETS
+    )
+    coupling = np.zeros((max(len(problem.groups) - 1, 0), problem.design.rows))
+    for term, (block, j, _, span) in enumerate(problem.groups[:-1]):
+        primary = problem.groups[-1]
+        row_curvature = block.value * curvature.eta_eta[primary.predictor, j]
+        coupling[term] = primary.block.value * row_curvature
+        own[last] += primary.block.sums(row_curvature * u[span][block.group])
+    return Quadratic(within, between, buckets, cross, information, own, coupling, constant, tilt)
+
+
+def _hessian(problem: Problem, curvature: Curvature) -> Array:
+    Z, width = problem.columns, problem.kept.size
+    hessian = np.zeros((problem.size, problem.size))
+    for j, row in enumerate(curvature.eta_eta):
+        mine = slice(j * width, (j + 1) * width)
+        for rows in problem.design.chunks:
+            rooted = Z[rows] * np.sqrt(row[j, rows, None])
+            hessian[mine, mine] += rooted.T @ rooted
+            for i in range(j):
+                hessian[mine, i * width : (i + 1) * width] += (Z[rows].T * row[i, rows]) @ Z[rows]
+        hessian[problem.psi, mine] = curvature.psi_eta[:, j] @ Z
+    hessian[problem.psi, problem.psi] = curvature.psi_psi
+    return np.tril(hessian) + np.tril(hessian, -1).T
+
+
+def _cross_curvature(problem: Problem, curvature: Curvature) -> Array:
+    if not problem.groups:
+        return np.zeros((0, problem.size))
+    block, j = problem.groups[-1][:2]
+    cross = np.zeros((block.prior.size, problem.size))
+    for rows in problem.design.chunks:
+        parts = [problem.columns[rows] * row[rows, None] for row in curvature.eta_eta[j]]
+        groups, sums = block.occupied_sums(
+            np.hstack([*parts, curvature.psi_eta[:, j, rows].T]), rows
+        )
+        cross[groups] += sums
+    return cross
+
+
+def _standardised(cross: Array, information: Array) -> Array:
+    informed = information > 1e-200
+    return cross * (informed / np.sqrt(np.where(informed, information, 1)))[:, None]
+
+
+def _eliminate(square: Array, cross: Array, information: Array, most: int) -> tuple[Array, ...]:
+    """Split a form into its parts within and between groups, in at most `most` buckets."""
+    levels, bucket = np.unique(information, return_inverse=True)
+    if levels.size > most:
+        logs = np.log(np.maximum(information, 1e-6 * levels[-1]))
+        steps = np.round((logs - logs.min()) / (np.ptp(logs) or 1) * (most - 1))
+        bucket = np.unique(steps, return_inverse=True)[1]
+    counts, scaled = np.bincount(bucket), _standardised(cross, information)
+    between = np.zeros((counts.size, *square.shape))
+    for b in range(counts.size):
+        between[b] = scaled[bucket == b].T @ scaled[bucket == b]
+    buckets = np.column_stack([np.bincount(bucket, information) / counts, counts])
+    return square - between.sum(axis=0), between, buckets
+
+
+def _positive_correction(hessian: Array, cross: Array, information: Array) -> Array:
+    """What to add to `hessian` so that no direction, u included, has negative curvature."""
+    scaled = _standardised(cross, information)
+    size = np.sqrt(np.abs(np.diag(hessian))) + 1e-150
+    sizes = np.outer(size, size)
+    eigenvalues, vectors = np.linalg.eigh((hessian - scaled.T @ scaled) / sizes)
+    return (vectors * (2 * np.maximum(-eigenvalues, 0))) @ vectors.T * sizes

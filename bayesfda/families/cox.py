@@ -1,0 +1,184 @@
+"""Proportional hazards for right-censored lifetimes, with a smooth baseline."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bayesfda.arrays import Array
+from bayesfda.bases import Basis, BasisKind
+from bayesfda.blocks import DiagonalPrior
+from bayesfda.families.base import Distribution, Family, Response
+from bayesfda.families.links import LINKS
+from bayesfda.families.special import (
+    exp,
+)
+
+BASELINE_SIZE = 10
+STEPS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Cox(Family):
+    """The hazard is exp(eta + b(t)), where b is a P-spline in log t with coefficients psi.
+
+    Its smoothest form is the Weibull hazard. b is held constant between `breaks`, up to 80 of
+    them, so that the cumulative hazard is exact; `baseline` holds its basis on each step. After
+    the last observed time, the hazard stays as it was.
+    """
+
+    breaks: Array = field(default_factory=lambda: np.zeros(0))
+    baseline: Array = field(default_factory=lambda: np.zeros(0))
+    roughness: Array = field(default_factory=lambda: np.zeros(0))
+
+    name = "cox"
+    links = ("log",)
+    support = (0.0, np.inf)
+    extra_role = "event"
+    can_separate = True
+
+    @staticmethod
+    def kernel(
+        y: Array, extra: Array, weights: Array, eta: Array, psi: Array, constants: Array,
+        logp: Array, d_eta: Array, d_psi: Array,
+    ) -> None:  # fmt: skip
+        # y is a step's number plus the fraction of it lived. Each step has a width, then a basis.
+        size = len(psi) + 1
+        steps = len(constants) // size
+        log_hazard, mass, before = np.zeros(steps), np.empty(steps), np.zeros(steps + 1)
+        for step in range(steps):
+            for j in range(len(psi)):
+                log_hazard[step] += constants[step * size + 1 + j] * psi[j]
+            mass[step] = constants[step * size] * exp(log_hazard[step])
+            before[step + 1] = before[step] + mass[step]
+        for i in range(len(y)):
+            d_eta[0, i] = exp(eta[0, i])
+        d_step, leaving = np.zeros(steps), np.zeros(steps)
+        for i in range(len(y)):
+            step = min(max(int(np.ceil(y[i])) - 1, 0), steps - 1)
+            risk, partial = weights[i] * d_eta[0, i], mass[step] * (y[i] - step)
+            event, expected = weights[i] * extra[i], risk * (before[step] + partial)
+            logp[i] = event * (log_hazard[step] + eta[0, i]) - expected
+            d_eta[0, i] = event - expected
+            d_step[step] += event - risk * partial
+            leaving[step] += risk
+        surviving = 0.0
+        for step in range(steps - 1, -1, -1):
+            slope = d_step[step] - surviving * mass[step]
+            for j in range(len(psi)):
+                d_psi[j] += constants[step * size + 1 + j] * slope
+            surviving += leaving[step]
+
+    def check(self, response: Response, name: str) -> None:
+        way_out = "Measure time from the start of follow-up, and drop rows with none."
+        self.require(response.y > 0, response.y, name, "positive times", way_out)
+
+    def learn(self, response: Response, name: str) -> Self:
+        deaths = response.y[response.extra == 1]
+        if not deaths.size:
+            raise ValueError(
+                f"Every time in {name} is censored. event= is 1 for an observed event."
+            )
+        end = response.y.max()
+        quantiles = np.quantile(deaths, np.arange(1, STEPS) / STEPS)
+        breaks = np.unique(np.round(np.append(quantiles / end, np.linspace(0, 1, STEPS + 1)), 12))
+        breaks *= end
+        log_times = np.log(breaks[:-1] + breaks[1:])
+        basis = Basis.build("t", log_times[0], log_times[-1], BasisKind(), (BASELINE_SIZE,))
+        columns = basis(log_times)[:, 1:]
+        columns -= columns[_step_of(breaks, deaths)].mean(axis=0)
+        roughness = basis.roughness[1:] * (columns.var(axis=0)[1:] / basis.roughness[2:]).sum()
+        return replace(self, breaks=breaks, baseline=columns, roughness=roughness)
+
+    @property
+    def psi_mean(self) -> Array:
+        return np.zeros(self.roughness.size)
+
+    @property
+    def psi_prior(self) -> DiagonalPrior:
+        trend = np.where(self.roughness, 0, self.baseline[:, 0].var() / 10**2)
+        return DiagonalPrior(self.roughness[None], ("baseline",), fixed=trend)
+
+    @property
+    def constants(self) -> Array:
+        return np.column_stack([np.diff(self.breaks), self.baseline]).ravel()
+
+    def kernel_data(self, response: Response) -> tuple[Array, Array]:
+        step = _step_of(self.breaks, response.y)
+        fraction = (response.y - self.breaks[step]) / np.diff(self.breaks)[step]
+        return step + np.maximum(fraction, 1e-12), response.extra
+
+    def exposure(self, times: Array) -> Array:
+        """How long a life of each length spends in each step."""
+        widths = np.append(np.diff(self.breaks)[:-1], np.inf)
+        return np.clip(times[:, None] - self.breaks[:-1], 0, widths)
+
+    def hazards(self, psi: Array) -> Array:
+        """The baseline hazard on each step."""
+        return LINKS["log"].inverse(self.baseline @ psi)
+
+    def survival_function(self, psi: Array, times: Array) -> Callable[[Array], Array]:
+        cumulative = self.exposure(times) @ self.hazards(psi)
+        return lambda eta: np.exp(-LINKS["log"].inverse(eta[0])[:, None] * cumulative)
+
+    def start(self, response: Response) -> float:
+        at_risk = response.weights @ (response.y * np.exp(response.offset))
+        return float(np.log((response.weights @ response.extra + 0.5) / at_risk))
+
+    def saturated(self, response: Response, psi: Array) -> Array:
+        cumulative = self.exposure(response.y) @ self.hazards(psi)
+        return np.log(np.maximum(response.extra, 1e-12) / np.maximum(cumulative, 1e-300))[None]
+
+    def mean(self, eta: Array, psi: Array) -> Array:
+        """The expected lifetime, counted up to the last observed time."""
+        risk = super().mean(eta, psi)
+        alive, total = np.ones_like(risk), np.zeros_like(risk)
+        for width, hazard in zip(np.diff(self.breaks), self.hazards(psi), strict=True):
+            rate = np.maximum(risk * hazard, 1e-300)
+            dying = alive * -np.expm1(-width * rate)
+            total += dying / rate
+            alive -= dying
+        return total
+
+    def sample(self, eta: Array, psi: Array, given: Response, rng: np.random.Generator) -> Array:
+        remaining = rng.exponential(size=eta[0].shape) / np.maximum(super().mean(eta, psi), 1e-300)
+        widths = np.append(np.diff(self.breaks)[:-1], np.inf)
+        lifetime = np.zeros_like(remaining)
+        for width, hazard in zip(widths, np.maximum(self.hazards(psi), 1e-100), strict=True):
+            lived = np.clip(remaining / hazard, 0, width)
+            lifetime += lived
+            remaining -= lived * hazard
+        return lifetime
+
+    def resample(
+        self, eta: Array, psi: Array, data: Response, residuals: Array, rng: np.random.Generator
+    ) -> Response:
+        """A censored row keeps its limit. Another borrows the limit of a row that outlived it."""
+        limits = data.y.copy()
+        order = np.lexsort((-data.extra, data.y))
+        for rank in np.flatnonzero(data.extra[order])[::-1]:
+            later = order[rank + 1 :]
+            limits[order[rank]] = limits[rng.choice(later)] if later.size else data.y.max()
+        lifetimes = self.sample(eta, psi, data, rng)[:, 0]
+        return data._replace(y=np.minimum(lifetimes, limits), extra=1.0 * (lifetimes <= limits))
+
+    def distribution(self, pm: Any, eta: Any, psi: Any, data: Response) -> Distribution:
+        exposure, step = self.exposure(data.y), _step_of(self.breaks, data.y)
+
+        def logp(value: Any, eta: Any, log_hazard: Any) -> Any:
+            cumulative = pm.math.dot(exposure, pm.math.exp(log_hazard))
+            return data.extra * (log_hazard[step] + eta) - pm.math.exp(eta) * cumulative
+
+        def lifetimes(name: str, observed: Array) -> Any:
+            log_hazard = pm.math.dot(self.baseline, psi)
+            return pm.CustomDist(
+                name, eta[0], log_hazard, logp=logp, signature="(n),(m)->(n)", observed=observed
+            )
+
+        return lifetimes, {}
+
+
+def _step_of(breaks: Array, times: Array) -> Array:
+    """Steps are open on the left, and the last has no end."""
+    return np.clip(np.searchsorted(breaks, times * (1 - 1e-11)) - 1, 0, breaks.size - 2)

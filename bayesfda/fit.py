@@ -1,0 +1,60 @@
+"""What an engine hands to a Posterior."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bayesfda.arrays import Array
+from bayesfda.blocks import BlockDraws
+from bayesfda.stored import Stored
+
+
+@dataclass(frozen=True, eq=False)
+class BlockFit(Stored):
+    """One block's draws. Their last axis runs over the predictors, and within each the draws."""
+
+    term: str
+    coefficients: Array
+    scales: Array
+    flat: int  # unpenalised coefficients in each predictor
+    scale_edf: Array  # (predictors, scales): the penalised coefficients' degrees of freedom
+
+    def draws(self, seed: int) -> BlockDraws:
+        return BlockDraws(self.coefficients, self.scales, seed)
+
+    @property
+    def edf(self) -> float:
+        return self.flat * len(self.scale_edf) + float(self.scale_edf.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Stored):
+    """Draws lie along the last axis, chain after chain."""
+
+    method: str
+    chains: int
+    intercept: Array  # (predictors, draws), for the centred columns
+    blocks: tuple[BlockFit, ...]
+    psi: Array
+    scalars: dict[str, Array]
+    statistics: dict[str, Array]  # the sampler's, by chain and draw
+    diagnostics: dict[str, Any]
+    notes: tuple[str, ...]
+    seed: int  # for whatever is simulated later
+    has_likelihood: bool = True  # false if the user's own likelihood replaced the family's
+
+    @property
+    def count(self) -> int:
+        return self.intercept.shape[1]
+
+    def mean(self) -> "Fit":
+        """A fit with one draw: the mean of the coefficients."""
+
+        def averaged(draws: Array) -> Array:
+            return draws.reshape(len(draws), len(self.intercept), self.count).mean(axis=2)
+
+        blocks = tuple(
+            replace(block, coefficients=averaged(block.coefficients), scales=averaged(block.scales))
+            for block in self.blocks
+        )
+        intercept, psi = (draws.mean(axis=1, keepdims=True) for draws in (self.intercept, self.psi))
+        return replace(self, chains=1, intercept=intercept, blocks=blocks, psi=psi)

@@ -1,0 +1,214 @@
+"""Model: a formula, its data and a family, ready to be fitted."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesfda.data.frame import Frame, Variable
+from bayesfda.engines.fast import sample_fast
+from bayesfda.engines.mode import Mode
+from bayesfda.engines.options import Options
+from bayesfda.engines.prior import sample_prior
+from bayesfda.engines.problem import WIDE_SD
+from bayesfda.fit import Fit
+from bayesfda.formula import parse_formula, parse_variable
+from bayesfda.kfold import cross_validate
+from bayesfda.messages import DataWarning, check_choice, check_whole, warn
+from bayesfda.outcome import Outcome, find_family
+from bayesfda.posterior.diagnostics import checked
+from bayesfda.posterior.posterior import Posterior
+from bayesfda.runtime import job
+from bayesfda.search import Trainer
+from bayesfda.terms import check_call, learn_terms
+from bayesfda.terms.base import Term
+
+type Seed = int | np.random.Generator | None
+
+
+class Model:
+    """A regression on curves, smooths, factors and random effects.
+
+    `data` is a DataFrame (a curve is found by its prefix), an xarray Dataset, or a mapping from
+    names to arrays, Series and Curves. `offset`, `weights`, `trials` and `event` name variables.
+    `priors` maps names in the summary to PyMC distributions. Rows with missing values are left out.
+
+    >>> import bayesfda as bf
+    >>> study = bf.simulate.fgam(100, seed=1)
+    >>> post = bf.Model("y ~ af(X)", study.data).fit(seed=1)
+    >>> dict(post.effect("af(X)").sizes)
+    {'x': 51, 't': 51}
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        family: str = "gaussian",
+        link: str | None = None,
+        offset: str | None = None,
+        weights: str | None = None,
+        trials: str | None = None,
+        event: str | None = None,
+        priors: Mapping[str, Any] | None = None,
+    ) -> None:
+        response, calls = parse_formula(formula)
+        named = {"offset": offset, "weights": weights, "trials": trials, "event": event}
+        roles = {role: parse_variable(v, role) for role, v in named.items() if v is not None}
+        family_class, link = find_family(family, link, roles)
+        for call in calls:
+            check_call(call)
+            if response.column in call.columns:
+                raise ValueError(f"The response {response} is also a predictor, in {call.label}.")
+        columns = [response.column, *(name for call in calls for name in call.columns)]
+        frame = Frame.read(data, [*columns, *(variable.column for variable in roles.values())])
+        self.formula, self.priors = formula, dict(priors or {})
+        self._frame, self._notes = _usable_rows(frame, roles.get("weights"))
+        self._outcome = Outcome.learn(response, family_class, link, roles, self._frame)
+        with job(progress=None):
+            self._terms = learn_terms(calls, self._frame)
+        if self.priors:
+            from bayesfda.engines.pymc_model import check_priors
+
+            check_priors(self._searched[1].problem, self.priors)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.formula!r}: {self._outcome.family.name}, {len(self._frame)} rows>"
+
+    @cached_property
+    def _trainer(self) -> Trainer:
+        inputs = [term.read(self._frame) for term in self._terms]
+        return Trainer(inputs, self._outcome.family, self._outcome.read(self._frame))
+
+    @cached_property
+    def _searched(self) -> tuple[tuple[Term, ...], Mode]:
+        with job(progress=None):
+            return self._trainer.search(self._terms)
+
+    def _posterior(self, fit: Fit) -> Posterior:
+        fit = replace(fit, notes=(*self._notes, *fit.notes))
+        return Posterior(self.formula, self._outcome, self._searched[0], self._frame, checked(fit))
+
+    def fit(
+        self,
+        method: str = "nuts",
+        draws: int = 1000,
+        chains: int = 4,
+        seed: Seed = None,
+        progress: bool | None = None,
+        tune: int | None = None,
+        cores: int | None = None,
+        target_accept: float | None = None,
+        engine: str = "auto",
+        *,
+        approximation: str | None = None,
+        max_steps: int | None = None,
+        gamma: float | None = None,
+        bands: str = "bayesian",
+        replicates: int = 400,
+    ) -> Posterior:
+        """Fit by "nuts", "advi", "reml" or "gcv". docs/inference.md describes the options.
+
+        By default progress is shown once a fit has taken two seconds. `engine` is "fast" or
+        "pymc"; "auto" is the fast one, unless the model has `priors`.
+        """
+        options = Options(
+            method, draws, chains, tune, target_accept, approximation, max_steps, gamma, bands,
+            replicates,
+        )  # fmt: skip
+        use_pymc, rng = self._needs_pymc(engine, options), np.random.default_rng(seed)
+        with job(cores if cores is None else check_whole("cores", cores, 1), progress):
+            terms, mode = self._searched
+            if options.is_empirical and len(mode.problem.design.grouped) > 1:
+                mode = self._trainer.mode(terms, dense_groups=np.inf)
+            options.check_storage(mode.problem.size + mode.problem.group_count)
+            if use_pymc:
+                from bayesfda.engines.pymc_engine import sample_pymc
+
+                sample = sample_pymc(self.to_pymc(), mode, options, rng)
+            else:
+                sample = sample_fast(mode, options, rng)
+            fit = sample.to_fit(method, int(rng.integers(2**32)))
+        if bands != "bayesian":
+            fit = replace(fit, notes=(*fit.notes, f"Bands are from the {bands}."))
+        return self._posterior(fit)
+
+    def _needs_pymc(self, engine: str, options: Options) -> bool:
+        check_choice("engine", engine, ("auto", "fast", "pymc"))
+        if self.priors and engine == "fast":
+            raise ValueError('The fast engine cannot take priors=. Use engine="auto".')
+        use_pymc = engine == "pymc" or bool(self.priors)
+        if use_pymc and (options.is_empirical or options.bands != "bayesian"):
+            raise ValueError(
+                'With priors= or engine="pymc", use method="nuts" or "advi", and Bayesian bands.'
+            )
+        return use_pymc
+
+    def to_pymc(self) -> Any:
+        """The model as a plain ``pm.Model``."""
+        from bayesfda.engines.pymc_model import build_model
+
+        return build_model(self._searched[1], self.priors, self._outcome.name)
+
+    def predictor(self) -> Any:
+        """Inside ``with pm.Model():``, add the terms and return their sum for each row.
+
+        The likelihood is then yours to write. This model's family only sets the scale of the
+        priors, the basis sizes and the sampler's coordinates, so choose the nearest one.
+        """
+        from bayesfda.engines.pymc_model import add_predictors
+
+        eta = add_predictors(self._searched[1], self.priors, with_family=False).eta
+        return eta.T if self._outcome.family.classes else eta[0]
+
+    def posterior(self, idata: xr.DataTree, seed: Seed = None) -> Posterior:
+        """A Posterior from your own draws of `to_pymc`, or of a model that holds `predictor`."""
+        from bayesfda.engines.pymc_engine import fit_from_idata
+
+        number = int(np.random.default_rng(seed).integers(2**32))
+        return self._posterior(fit_from_idata(idata, self._searched[1], number))
+
+    def sample_prior(self, draws: int = 1000, seed: Seed = None) -> Posterior:
+        """Draws from the prior, with all the methods of a fit."""
+        mode, rng = self._searched[1], np.random.default_rng(seed)
+        Options(draws=draws, chains=1).check_storage(mode.problem.size + mode.problem.group_count)
+        fit = sample_prior(mode, self.priors, draws, rng).to_fit("prior", int(rng.integers(2**32)))
+        note = f"Flat priors are replaced by normals {WIDE_SD:g} times as wide as a large effect."
+        return self._posterior(replace(fit, notes=(note,)))
+
+    def prior_predictive(self, draws: int = 1000, seed: Seed = None) -> xr.Dataset:
+        """A Band, with its draws, of the responses that the prior expects for the training rows."""
+        return self.sample_prior(draws, seed).predict(kind="predictive", draws=True)
+
+    def kfold(self, folds: Any = 10, seed: Seed = None, **fit_options: Any) -> Any:
+        """K-fold cross-validation, as a result that ``az.compare`` takes.
+
+        `folds` is a number of random folds, or a label for each row that is used.
+        """
+        rng = np.random.default_rng(seed)
+
+        def fit_to(rows: Any) -> Posterior:
+            roles: dict[str, Any] = {role: str(v) for role, v in self._outcome.roles.items()}
+            family, frame = self._outcome.family, self._frame.take(rows)
+            model = Model(
+                self.formula, frame, family.name, family.link, priors=self.priors, **roles
+            )
+            return model.fit(seed=rng, **fit_options)
+
+        return cross_validate(fit_to, self._frame, folds, rng)
+
+
+def _usable_rows(frame: Frame, weights: Variable | None) -> tuple[Frame, tuple[str, ...]]:
+    unusable, missing = frame.incomplete()
+    notes = [f"{missing} They are left out."] if missing else []
+    if weights is not None and (weightless := (frame.numbers(weights) == 0) & ~unusable).any():
+        notes.append(f"{weightless.sum()} rows are left out as their weight is zero.")
+        unusable |= weightless
+    if len(frame) - unusable.sum() < 2:
+        raise ValueError(" ".join(["A model needs at least 2 complete rows.", *notes]))
+    if missing:
+        warn(notes[0], DataWarning)
+    return frame.take(~unusable) if notes else frame, tuple(notes)

@@ -1,0 +1,1 @@
+"""Turning draws into answers. Nothing here knows which engine made them."""

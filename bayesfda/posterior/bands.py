@@ -1,0 +1,122 @@
+"""Bands: pointwise or simultaneous summaries of draws, computed a chunk at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from bayesfda.arrays import Array
+from bayesfda.messages import check_between
+from bayesfda.runtime import chunks, for_each, in_parallel, job
+
+CHUNK_VALUES = 500_000
+MAX_CELLS = 100_000_000
+MAX_DRAWN = 1_000_000_000
+_RESERVED = ("mean", "sd", "lower", "upper", "draws", "chain", "draw")
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """Draws over a grid of `axes` that are made on demand.
+
+    The leading axes, flattened, are `rows` rows. ``compute(some rows)`` returns a new array with
+    those rows first and the draws last.
+    """
+
+    axes: dict[str, Array]
+    rows: int
+    compute: Callable[[slice], Array]
+    chains: int
+    count: int
+    support: tuple[float, float] = (-np.inf, np.inf)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(values) for values in self.axes.values())
+
+    @property
+    def coords(self) -> dict[str, Array]:
+        return {f"{a}_" if a in _RESERVED else a: values for a, values in self.axes.items()}
+
+    def _parts(self) -> list[slice]:
+        cells = int(np.prod(self.shape, dtype=float))
+        if cells > MAX_CELLS:
+            raise ValueError(f"The grid has {cells:,} points; the limit is {MAX_CELLS:,}.")
+        return chunks(self.rows, CHUNK_VALUES * self.rows // (cells * self.count))
+
+    def draws(self) -> xr.DataArray:
+        if (size := np.prod(self.shape, dtype=float) * self.count) > MAX_DRAWN:
+            raise ValueError(
+                f"The draws would be {size:,.0f} numbers; the limit is {MAX_DRAWN:,}. Ask for "
+                "fewer rows or points, or fit with fewer draws."
+            )
+        parts, result = self._parts(), None
+        with job(progress=None):
+            for rows, values in zip(parts, in_parallel(self.compute, parts, "Draws"), strict=True):
+                if result is None:
+                    result = np.empty((self.rows, *values.shape[1:]), values.dtype)
+                result[rows] = values
+        values = np.moveaxis(np.reshape(result, (*self.shape, self.chains, -1)), (-2, -1), (0, 1))
+        sample = {"chain": np.arange(self.chains), "draw": np.arange(values.shape[1])}
+        return xr.DataArray(values, coords=list((sample | self.coords).items()))
+
+    def band(
+        self, prob: float = 0.95, simultaneous: bool = False, draws: bool = False
+    ) -> xr.Dataset:
+        """The mean, the sd and an equal-tailed interval.
+
+        A simultaneous band stretches that interval about the mean by one factor everywhere, the
+        least that holds a share `prob` of the draws whole.
+        """
+        prob, parts = check_between("prob", prob, 0, 1), self._parts()
+        kept = {"draws": self.draws()} if draws else {}
+        summary = np.empty((4, self.rows, int(np.prod(self.shape)) // self.rows))
+
+        def by_cell(rows: slice) -> Array:
+            return self.compute(rows).reshape(rows.stop - rows.start, -1, self.count)
+
+        def summarise(rows: slice) -> None:
+            summary[:, rows] = pointwise(by_cell(rows), prob)
+
+        def stretch(rows: slice) -> Array:
+            mean, sd, lower, upper = summary[:, rows, :, None]
+            deviation = by_cell(rows) - mean
+            # A side with next to no width, as in a very skewed posterior, must not decide it all.
+            scales = [
+                1 / np.maximum(side, 0.5 * sd + 1e-300) for side in (upper - mean, mean - lower)
+            ]
+            return np.fmax.reduce(
+                np.fmax(deviation * scales[0], deviation * -scales[1]), axis=(0, 1)
+            )
+
+        with job(progress=None):
+            for_each(summarise, parts, "Bands")
+            if simultaneous:
+                factors = np.zeros(self.count)
+                for part in in_parallel(stretch, parts, "Simultaneous band"):
+                    np.fmax(factors, part, out=factors)
+                factor = max(float(np.quantile(factors, prob, method="higher")), 1.0)
+                mean, sd, lower, upper = summary
+                lower[:] = mean - factor * np.maximum(mean - lower, 0.5 * sd)
+                upper[:] = mean + factor * np.maximum(upper - mean, 0.5 * sd)
+                np.clip(summary[2:], *self.support, out=summary[2:])
+        dims = tuple(self.coords)
+        named = zip(_RESERVED, summary.reshape(4, *self.shape), strict=False)
+        variables = {name: (dims, values) for name, values in named}
+        attrs = {"prob": prob, "simultaneous": int(simultaneous)}
+        return xr.Dataset({**variables, **kept}, self.coords, attrs)
+
+
+def pointwise(values: Array, prob: float) -> tuple[Array, Array, Array, Array]:
+    """The mean, sd, lower and upper end along the last axis. `values` is sorted in place."""
+    count = values.shape[-1]
+    mean = values.mean(axis=-1)
+    deviation = values - mean[..., None]
+    sd = np.sqrt(np.einsum("...i,...i", deviation, deviation) / (count - 1))
+    values.sort(axis=-1)  # SIMD makes this faster than selecting two order statistics
+    below, share = divmod((1 - prob) / 2 * (count - 1), 1)
+    first, share = int(below), 0.0 if values.dtype.kind in "iub" else share
+    lower = (1 - share) * values[..., first] + share * values[..., first + 1]
+    upper = (1 - share) * values[..., -1 - first] + share * values[..., -2 - first]
+    return mean, sd, lower, upper

@@ -1,0 +1,85 @@
+"""The checks that every fit goes through, and what to do when one fails."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesfda.arrays import Array
+from bayesfda.fit import Fit
+from bayesfda.messages import ConvergenceWarning, warn
+
+MAX_R_HAT = 1.01
+MIN_ESS_A_CHAIN = 100
+MAX_PARETO_K = 0.7
+WATCHED_COEFFICIENTS = 6
+
+
+def mixing(draws: Array, chains: int) -> tuple[float, float]:
+    """Rank-normalised split R-hat and bulk ESS. One chain is judged by its halves."""
+    from arviz_stats.base import array_stats
+
+    if np.ptp(draws) == 0:
+        return np.nan, np.nan
+    by_chain = (
+        draws[: draws.size // 2 * 2].reshape(2, -1) if chains == 1 else draws.reshape(chains, -1)
+    )
+    return float(array_stats.rhat(by_chain)), float(array_stats.ess(by_chain))
+
+
+def checked(fit: Fit) -> Fit:
+    """The fit with its diagnostics complete. Each failure is a warning, and a note."""
+    diagnostics: dict[str, Any] = dict(fit.diagnostics)
+    if "diverging" in fit.statistics:
+        diagnostics |= _sampler_diagnostics(fit)
+    problems = _problems(diagnostics, fit)
+    for problem in problems:
+        warn(problem, ConvergenceWarning)
+    diagnostics["problems"] = tuple(problems)
+    return replace(fit, diagnostics=diagnostics)
+
+
+def _sampler_diagnostics(fit: Fit) -> dict[str, Any]:
+    by_name = {name: mixing(draws, fit.chains) for name, draws in fit.scalars.items()}
+    watched = list(by_name.values())
+    for block in fit.blocks:
+        if block.scales.size:
+            # The smoothest coefficients are the best informed, and the slowest to mix.
+            some = block.coefficients[:WATCHED_COEFFICIENTS, : fit.count]
+            watched += [mixing(draws, fit.chains) for draws in some]
+    r_hat, ess = np.transpose(watched)
+    return {
+        "r_hat": float(np.fmax.reduce(r_hat)),
+        "ess": float(np.fmin.reduce(ess)),
+        "divergences": int(fit.statistics["diverging"].sum()),
+        "by_parameter": by_name,
+    }
+
+
+def _problems(found: dict[str, Any], fit: Fit) -> list[str]:
+    problems = []
+    if found.get("divergences"):
+        problems.append(
+            f"{found['divergences']} of {fit.count} transitions diverged, so the draws may be "
+            "biased. Raise target_accept towards 0.999, fix a term's smoothness with df=, or drop "
+            "terms that the data cannot tell apart."
+        )
+    if not found.get("r_hat", 1) <= MAX_R_HAT:
+        problems.append(
+            f"The chains disagree: R-hat is {found['r_hat']:.3f}, above {MAX_R_HAT}. Raise draws "
+            "and tune. If that does not help, look for two modes in az.plot_trace_dist(post.idata)."
+        )
+    if found.get("ess", np.inf) < MIN_ESS_A_CHAIN * fit.chains:
+        problems.append(
+            f"The smallest effective sample size is {found['ess']:.0f}, under {MIN_ESS_A_CHAIN} a "
+            "chain, so the ends of the bands are noisy. Raise draws."
+        )
+    if not found.get("converged", True):
+        way_out = "Raise max_steps, or use" if fit.method == "advi" else "Use"
+        problems.append(f'The {fit.method.upper()} fit has not converged. {way_out} method="nuts".')
+    if not found.get("pareto_k", 0) <= MAX_PARETO_K:
+        problems.append(
+            f"The variational approximation has a Pareto k of {found['pareto_k']:.2f}, above "
+            f'{MAX_PARETO_K}, so it misses part of the posterior. Check it with method="nuts".'
+        )
+    return problems

@@ -1,0 +1,336 @@
+"""Posterior: everything that can be asked of a fit."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfda.arrays import Array
+from bayesfda.blocks import GroupBlock
+from bayesfda.data.frame import Frame
+from bayesfda.families import Response
+from bayesfda.fit import Fit
+from bayesfda.likelihood import Likelihood
+from bayesfda.messages import DataWarning, check_choice, warn
+from bayesfda.outcome import Outcome
+from bayesfda.posterior import hypotheses, storage
+from bayesfda.posterior.bands import Quantity
+from bayesfda.posterior.predictor import Predictor
+from bayesfda.posterior.summary import Summary, summarise
+from bayesfda.runtime import chunks
+from bayesfda.terms.base import Term, chosen_points
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Posterior:
+    """A fitted model, whatever the method.
+
+    A *Band* is an xarray Dataset with `mean`, `sd`, `lower` and `upper`. Each call that returns one
+    takes `prob`, `simultaneous` (hold the whole function with that probability) and `draws`.
+    """
+
+    def __init__(
+        self, formula: str, outcome: Outcome, terms: tuple[Term, ...], frame: Frame, fit: Fit
+    ) -> None:
+        self.formula, self.outcome, self.terms, self.frame, self.fit = (
+            formula,
+            outcome,
+            terms,
+            frame,
+            fit,
+        )
+        self.family, self.method = outcome.family, fit.method
+        self._predictor = Predictor(terms, fit, self.family.classes[1:])
+
+    def __repr__(self) -> str:
+        return f"Posterior of {self.formula}\n{self.summary()!r}"
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """For ArviZ: the scalar parameters, the sampler's statistics and the response."""
+        fit, dims = self.fit, ("chain", "draw")
+        coords = {"chain": np.arange(fit.chains), "draw": np.arange(fit.count // fit.chains)}
+
+        def by_chain(values: dict[str, Array]) -> xr.Dataset:
+            variables = {name: (dims, v.reshape(fit.chains, -1)) for name, v in values.items()}
+            return xr.Dataset(
+                variables, coords, {"inference_library": "bayesfda", "method": fit.method}
+            )
+
+        observed = {self._response_key: ("obs", self.outcome.read(self.frame).y)}
+        return xr.DataTree.from_dict(
+            {
+                "prior" if fit.method == "prior" else "posterior": by_chain(fit.scalars),
+                "sample_stats": by_chain(fit.statistics),
+                "observed_data": xr.Dataset(observed, {"obs": self._unique_rows}),
+            }
+        )
+
+    @property
+    def _response_key(self) -> str:
+        name = self.outcome.name.replace("/", "_")
+        return f"{name}_" if name in ("obs", "chain", "draw") else name
+
+    @property
+    def _unique_rows(self) -> Array:
+        """Row labels for ArviZ, which needs them to be unique."""
+        index = self.frame.index
+        return index if pd.Index(index).is_unique else np.arange(len(index))
+
+    @property
+    def diagnostics(self) -> dict[str, Any]:
+        """The fit's checks: `problems`, and `r_hat`, `ess` and `divergences`, or `pareto_k`."""
+        return {key: value for key, value in self.fit.diagnostics.items() if key != "by_parameter"}
+
+    @property
+    def edf(self) -> pd.Series:
+        """Each term's effective degrees of freedom, averaged over its smoothness."""
+        edf = {
+            term.label: sum(fit.edf for fit in self._predictor.fits(term)) for term in self.terms
+        }
+        return pd.Series(edf, name="edf", dtype=float)
+
+    def summary(self, prob: float = 0.95) -> Summary:
+        """The scalar parameters. Notes on the data, the bases and the checks print below them."""
+        notes = [f"{len(self.frame)} rows, {self.family.name} family, {self.family.link} link."]
+        notes += [*self.family.notes(), *self.fit.notes]
+        notes += [note for term in self.terms for note in term.notes()]
+        if smooth := [f"{t.label} {self.edf[t.label]:.1f}" for t in self.terms if not t.is_linear]:
+            notes.append(f"Effective degrees of freedom: {', '.join(smooth)}.")
+        return summarise(self.fit, prob, notes)
+
+    def _read(self, data: Any, extra: list[str]) -> Frame:
+        if data is None:
+            return self.frame
+        names = [variable.column for term in self.terms for variable in term.variables]
+        return Frame.read(data, [*names, *extra])
+
+    def _over_rows(
+        self,
+        frame: Frame,
+        values: Callable[[Array, Response, slice], Array],
+        axes: dict[str, Array],
+        support: tuple[float, float] = (-np.inf, np.inf),
+    ) -> Quantity:
+        """``values(eta, given, rows)`` for each row of the frame. Incomplete rows get NaN."""
+        lacking, missing = frame.incomplete() if frame is not self.frame else (np.zeros(0), "")
+        whole = frame
+        if missing:
+            if lacking.all():
+                raise ValueError(f"{missing} There is nothing to predict from.")
+            warn(f"{missing} Their results are NaN.", DataWarning)
+            whole = frame.take(np.where(lacking, np.argmin(lacking), np.arange(len(frame))))
+        given = self.outcome.given(whole)
+        eta = self._predictor.on(whole, given.offset)
+
+        def compute(rows: slice) -> Array:
+            result = values(eta(rows), given.take(rows), rows)
+            if missing:
+                result = result.astype(float)
+                result[lacking[rows]] = np.nan
+            return result
+
+        axes = {"obs": frame.index, **axes}
+        return Quantity(axes, len(frame), compute, self.fit.chains, self.fit.count, support)
+
+    def _check_has_likelihood(self) -> None:
+        if not self.fit.has_likelihood:
+            raise ValueError(
+                "This fit has your own likelihood. Use pm.sample_posterior_predictive and "
+                "pm.compute_log_likelihood on your model."
+            )
+
+    def _simulated(self, data: Any, seed: int | None, as_indicators: bool) -> Quantity:
+        self._check_has_likelihood()
+        family, number = self.family, self.fit.seed if seed is None else seed
+        classes = np.array(family.classes if as_indicators else ())
+
+        def values(eta: Array, given: Response, rows: slice) -> Array:
+            rng = np.random.default_rng([number, rows.start])
+            drawn = family.sample(eta, self.fit.psi, given, rng)
+            return (
+                1 * (drawn[:, None] == np.arange(classes.size)[:, None]) if classes.size else drawn
+            )
+
+        frame = self._read(data, self.outcome.needed(predictive=True))
+        low, high = family.support
+        support = (low, np.inf if "trials" in self.outcome.roles else high)
+        return self._over_rows(frame, values, {"class": classes} if classes.size else {}, support)
+
+    def predict(
+        self,
+        data: Any = None,
+        kind: str = "mean",
+        prob: float = 0.95,
+        simultaneous: bool = False,
+        draws: bool = False,
+        seed: int | None = None,
+    ) -> xr.Dataset:
+        """A Band over `obs` (and `class`), for `data` or for the training rows.
+
+        `kind` is "mean", "link" (the predictor) or "predictive" (a new response, drawn by `seed`).
+        """
+        check_choice("kind", kind, ("mean", "link", "predictive"))
+        if kind == "predictive":
+            return self._simulated(data, seed, as_indicators=True).band(prob, simultaneous, draws)
+        family, frame = self.family, self._read(data, self.outcome.needed(predictive=False))
+        classes = np.array(family.classes[kind == "link" :])
+        axes = {"class": classes} if classes.size else {}
+        if kind == "link":
+            quantity = self._over_rows(frame, lambda eta, *_: eta.transpose(1, 0, 2), axes)
+        else:
+            quantity = self._over_rows(
+                frame, lambda eta, *_: family.mean(eta, self.fit.psi), axes, family.support
+            )
+        return quantity.band(prob, simultaneous, draws)
+
+    def survival(
+        self,
+        data: Any = None,
+        at: Any = None,
+        prob: float = 0.95,
+        simultaneous: bool = False,
+        draws: bool = False,
+    ) -> xr.Dataset:
+        """For lifetimes, a Band over `obs` and `t` of the chance of living past t."""
+        at = at if isinstance(at, Mapping) else {} if at is None else {"t": at}
+        times = chosen_points("t", 0, self.outcome.read(self.frame).y.max(), at, 51)
+        survival = self.family.survival_function(self.fit.psi, times)
+        frame = self._read(data, self.outcome.needed(predictive=False))
+        quantity = self._over_rows(frame, lambda eta, *_: survival(eta), {"t": times}, (0, 1))
+        return quantity.band(prob, simultaneous, draws)
+
+    def effect(
+        self,
+        label: str,
+        at: Any = None,
+        deriv: Mapping[str, int] | int | None = None,
+        prob: float = 0.95,
+        simultaneous: bool = False,
+        draws: bool = False,
+    ) -> xr.Dataset:
+        """A Band of one term, or of its derivative, over the term's own axes."""
+        predictor = self._predictor
+        quantity = predictor.quantity(*predictor.effect(predictor.term(label), at, deriv))
+        return quantity.band(prob, simultaneous, draws)
+
+    def contrast(
+        self,
+        label: str,
+        first: Any,
+        second: Any,
+        at: Mapping[str, Any] | None = None,
+        deriv: Mapping[str, int] | None = None,
+        prob: float = 0.95,
+        simultaneous: bool = False,
+        draws: bool = False,
+    ) -> xr.Dataset:
+        """A Band of a term at the level `first` of its factor, less the term at `second`.
+
+        For ``s(w, by=g)`` it includes the main effect of g: it is the whole gap between the groups.
+        """
+        term = self._predictor.term(label)
+        quantity = self._predictor.contrast(term, first, second, at or {}, deriv or {})
+        return quantity.band(prob, simultaneous, draws)
+
+    def test(self, label: str, null: str = "zero") -> hypotheses.TestResult:
+        """Test that a term is "zero", or "linear" in its variable (for `af`, in x)."""
+        check_choice("null", null, ("zero", "linear"))
+        term, rows = self._predictor.term(label), len(self.frame)
+        blocks, fits = term.blocks(term.read(self.frame)), self._predictor.fits(term)
+        size = sum(block.prior.size for block in blocks)
+        tested = term.curved() if null == "linear" else np.ones(size, dtype=bool)
+        if groups := [block for block in blocks if isinstance(block, GroupBlock)]:
+            self._check_has_likelihood()
+            result = hypotheses.group_test(groups, self._at_mean(without=term)[1])
+        else:
+            parts = zip(blocks, fits, np.split(tested, len(blocks)), strict=True)
+            draws = np.vstack([hypotheses.informed_directions(*part, rows) for part in parts])
+            spare = rows - 1 - self.edf.sum() if self.family.dispersions else None
+            result = hypotheses.wald_test(draws, spare)
+        return hypotheses.TestResult(term.label, null, *result)
+
+    def _at_mean(self, without: Term | None = None) -> tuple[Array, Array, Array]:
+        """The predictors, each row's score and its deviance, at the mean coefficients."""
+        response, predictor = self.outcome.read(self.frame), self._predictor
+        eta = replace(predictor, fit=self.fit.mean()).on(self.frame, response.offset, without)
+        values = np.hstack([eta(rows)[..., 0] for rows in chunks(len(self.frame), 4096)])
+        likelihood, psi = Likelihood(self.family, response), self.fit.psi.mean(axis=1)
+        return values, likelihood(values, psi).d_eta, likelihood.deviances(values, psi)
+
+    def residuals(self) -> xr.Dataset:
+        """Each training row's `fitted` predictor and its scaled `deviance` residual."""
+        self._check_has_likelihood()
+        eta, score, deviance = self._at_mean()
+        # With several predictors, these are the last class's.
+        variables = {"fitted": eta[-1], "deviance": np.sign(score[-1]) * np.sqrt(deviance)}
+        return xr.Dataset({k: ("obs", v) for k, v in variables.items()}, {"obs": self.frame.index})
+
+    def log_likelihood(self, data: Any = None) -> xr.DataArray:
+        """Each row's log density under each draw, for `data` or for the training rows."""
+        self._check_has_likelihood()
+        variables = [self.outcome.variable, *self.outcome.roles.values()]
+        frame = self._read(data, [variable.column for variable in variables])
+        if missing := frame.incomplete()[1]:
+            raise ValueError(f"{missing} Drop those rows.")
+        response = self.outcome.read(frame)
+
+        def values(eta: Array, _: Response, rows: slice) -> Array:
+            likelihood = Likelihood(self.family, response.take(rows))
+            return likelihood.of_draws(eta.transpose(2, 0, 1), self.fit.psi.T).logp.T
+
+        return self._over_rows(frame, values, {}).draws()
+
+    def _add_group(self, name: str, values: xr.DataArray) -> None:
+        self.idata[name] = values.assign_coords(obs=self._unique_rows).to_dataset(
+            name=self._response_key
+        )
+
+    def loo(self, **options: Any) -> Any:
+        """Add `log_likelihood` to `idata`, and return ``az.loo``'s result.
+
+        Where its Pareto k is high, use `Model.kfold`.
+        """
+        import arviz as az
+
+        if "log_likelihood" not in self.idata:
+            self._add_group("log_likelihood", self.log_likelihood())
+        if "r_hat" not in self.fit.diagnostics:
+            options.setdefault("reff", 1.0)
+        return az.loo(self.idata, **{"pointwise": True, **options})
+
+    def sample_predictive(self, seed: int | None = None) -> xr.DataTree:
+        """Add `posterior_predictive` to `idata`, for ArviZ's predictive checks, and return it."""
+        name = "prior_predictive" if self.method == "prior" else "posterior_predictive"
+        self._add_group(name, self._simulated(None, seed, as_indicators=False).draws())
+        return self.idata
+
+    def plot(
+        self, label: str | None = None, prob: float = 0.95, simultaneous: bool = False
+    ) -> "Figure":
+        """A figure of every term and the residuals, or of one term."""
+        from bayesfda.plots.posterior import plot_posterior
+
+        terms = self.terms if label is None else (self._predictor.term(label),)
+        return plot_posterior(self, terms, prob, simultaneous, residuals=label is None)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file. It holds the training data too."""
+        storage.write(
+            path, (self.formula, self.outcome, self.terms, self.frame, self.fit), self.idata
+        )
+
+
+def load(path: str | os.PathLike[str]) -> Posterior:
+    """Open a fit that `Posterior.save` wrote."""
+    content, idata = storage.read(path)
+    posterior = Posterior(*content)
+    posterior.idata = idata
+    return posterior

@@ -1,0 +1,119 @@
+"""A fit's terms and draws, evaluated on data or on their own axes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesfda.arrays import Array
+from bayesfda.blocks import Block
+from bayesfda.data.frame import Frame
+from bayesfda.fit import BlockFit, Fit
+from bayesfda.messages import check_whole, listed, suggestion
+from bayesfda.posterior.bands import Quantity
+from bayesfda.terms.base import Term
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    terms: tuple[Term, ...]
+    fit: Fit
+    classes: tuple[str, ...]  # those that have a predictor, if there are several
+
+    def term(self, label: str) -> Term:
+        labels = [term.label for term in self.terms]
+        for term in sorted(self.terms, key=lambda term: term.label != label):
+            if term.label.replace(" ", "") == str(label).replace(" ", ""):
+                return term
+        raise ValueError(
+            f"The model has no term {label!r}.{suggestion(str(label), labels)} Its terms are "
+            f"{listed(map(repr, labels), most=20)}."
+        )
+
+    def fits(self, term: Term) -> list[BlockFit]:
+        """The draws of the term's blocks, in order."""
+        return [block for block in self.fit.blocks if block.term == term.label]
+
+    def total(self, terms: Sequence[Term], blocks: list[Block], rows: slice) -> Array:
+        """The sum of the terms' blocks on some rows: shape (predictors, rows, draws)."""
+        fits = [fit for term in terms for fit in self.fits(term)]
+        total = np.zeros((rows.stop - rows.start, self.fit.intercept.size)) if not blocks else None
+        for block, fit in zip(blocks, fits, strict=True):
+            part = block.apply(fit.draws(self.fit.seed), rows)
+            total = part if total is None else np.add(total, part, out=total)
+        return np.reshape(total, (-1, *self.fit.intercept.shape)).transpose(1, 0, 2)
+
+    def on(
+        self, frame: Frame, offset: Array, without: Term | None = None
+    ) -> Callable[[slice], Array]:
+        """The predictors for some rows of `frame`."""
+        terms = [term for term in self.terms if term is not without]
+        blocks = [block for term in terms for block in term.blocks(term.read(frame))]
+        has_offset = offset.any()
+
+        def eta(rows: slice) -> Array:
+            values = self.total(terms, blocks, rows)
+            values += self.fit.intercept[:, None]
+            if has_offset:
+                values += offset[rows, None]
+            return values
+
+        return eta
+
+    def quantity(self, axes: dict[str, Array], compute: Callable[[slice], Array]) -> Quantity:
+        """Values on the scale of the predictors, with a last axis for the class if there is one."""
+        rows = int(np.prod([len(values) for values in axes.values()]))
+        if self.classes:
+            axes = {**axes, "class": np.array(self.classes)}
+        return Quantity(
+            axes,
+            rows,
+            lambda part: compute(part).transpose(1, 0, 2),
+            self.fit.chains,
+            self.fit.count,
+        )
+
+    def effect(
+        self, term: Term, at: Mapping[str, Any] | None, deriv: Mapping[str, int] | int | None
+    ) -> tuple[dict[str, Array], Callable[[slice], Array]]:
+        if len(term.axes) == 1:  # the only axis need not be named
+            at = at if at is None or isinstance(at, Mapping) else {term.axes[0]: at}
+            deriv = deriv if deriv is None or isinstance(deriv, Mapping) else {term.axes[0]: deriv}
+        options: dict[str, Any] = {"at": {} if at is None else at, "deriv": deriv or {}}
+        for name, given in options.items():
+            if not isinstance(given, Mapping) or not set(given) <= set(term.axes):
+                raise ValueError(
+                    f"{name} must be a dict with keys among the axes of {term.label}, which are "
+                    f"{listed(map(repr, term.axes))}."
+                )
+        for axis, order in options["deriv"].items():
+            check_whole(f"deriv[{axis!r}]", order, 0, 7)
+        axes, blocks = term.effect(**options)
+        return axes, lambda rows: self.total([term], blocks, rows)
+
+    def contrast(
+        self, term: Term, first: Any, second: Any, at: Mapping[str, Any], deriv: Mapping[str, int]
+    ) -> Quantity:
+        factor = term.factor_axis
+        if factor is None:
+            raise ValueError(
+                f"{term.label} has no levels to compare. Give a factor, re(group), or a term with "
+                "by=factor."
+            )
+        parts = [(term, at, deriv)]
+        if term.adds_to_main_effect and not any(deriv.values()):
+            parts += [
+                (main, {}, {}) for main in self.terms if main.axes == (factor,) and main.is_linear
+            ]
+        sides = [
+            [self.effect(part, {**where, factor: level}, orders) for part, where, orders in parts]
+            for level in (first, second)
+        ]
+
+        def side(index: int, rows: slice) -> Array:
+            (_, own), *mains = sides[index]
+            return own(rows) + sum(main(slice(0, 1)) for _, main in mains)
+
+        axes = {axis: values for axis, values in sides[0][0][0].items() if axis != factor}
+        return self.quantity(axes, lambda rows: side(0, rows) - side(1, rows))

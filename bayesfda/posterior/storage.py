@@ -1,0 +1,69 @@
+"""One netCDF file for a result: ArviZ's groups, JSON for the structure, and arrays."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesfda.arrays import Array
+from bayesfda.stored import decode, encode
+
+FORMAT_VERSION = 1
+_VERSION_KEY, _GROUP = "bayesfda_format", "bayesfda"
+
+
+def write(path: str | os.PathLike[str], content: Any, idata: xr.DataTree) -> None:
+    """Write beside the target and then rename, so that a failure leaves any earlier file whole."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(
+            f"Cannot save to {path}: the folder {target.parent} does not exist."
+        )
+    arrays: dict[str, Array] = {}
+    structure = json.dumps(encode(content, arrays))
+    arrays["structure"] = np.frombuffer(structure.encode(), dtype=np.uint8)
+    tree = idata.map_over_datasets(_with_plain_labels)
+    tree.attrs[_VERSION_KEY] = FORMAT_VERSION
+    tree[_GROUP] = xr.Dataset(
+        {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()}
+    )
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayesfda-") as folder:
+        draft = Path(folder) / target.name
+        tree.to_netcdf(draft, engine="h5netcdf")
+        draft.replace(target)
+
+
+def _with_plain_labels(dataset: xr.Dataset) -> xr.Dataset:
+    """netCDF holds text and numbers, but not labels such as tuples."""
+    labels = {name: c.astype(str) for name, c in dataset.coords.items() if c.dtype == object}
+    return dataset.assign_coords(labels)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Any, xr.DataTree]:
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    try:
+        with xr.open_datatree(path, engine="h5netcdf") as opened:
+            tree = opened.load()
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise ValueError(
+            f"{path} is not a saved fit, or is damaged or cut short: {error}"
+        ) from None
+    version = tree.attrs.pop(_VERSION_KEY, None)
+    if version is None or _GROUP not in tree:
+        raise ValueError(f"{path} is a netCDF file, but not a fit that Posterior.save wrote.")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this bayesfda reads up to "
+            f"{FORMAT_VERSION}. Upgrade bayesfda."
+        )
+    arrays = {str(name): variable.values for name, variable in tree[_GROUP].data_vars.items()}
+    try:
+        content = decode(json.loads(arrays["structure"].tobytes()), arrays)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged, or from a newer bayesfda: {error!r}") from None
+    return content, tree.drop_nodes(_GROUP)

@@ -1,0 +1,55 @@
+"""The table of scalar parameters."""
+
+import html
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesfda.fit import Fit
+from bayesfda.messages import check_between
+from bayesfda.posterior.bands import pointwise
+
+
+class Summary(pd.DataFrame):  # type: ignore[misc]
+    """A DataFrame that prints the notes in ``attrs["notes"]`` under itself."""
+
+    def _under(self, table: str) -> str:
+        notes = "\n".join(self.attrs.get("notes", ()))
+        return table if table.endswith(notes) else f"{table}\n\n{notes}"
+
+    def __repr__(self) -> str:
+        return self._under(super().__repr__())
+
+    def to_string(self, *args: Any, **kwargs: Any) -> Any:
+        text = super().to_string(*args, **kwargs)
+        return text and self._under(text)
+
+    def _repr_html_(self) -> str:
+        notes = "<br>".join(map(html.escape, self.attrs.get("notes", ())))
+        return f"{self.to_html(max_rows=60)}<p>{notes}</p>"
+
+
+def summarise(fit: Fit, prob: float, notes: list[str]) -> Summary:
+    columns = pointwise(np.array(list(fit.scalars.values())), check_between("prob", prob, 0, 1))
+    # Independent draws have no R-hat, and are each worth one.
+    mixing = fit.diagnostics.get("by_parameter") or dict.fromkeys(fit.scalars, (np.nan, fit.count))
+    table = Summary(
+        np.column_stack([*columns, [mixing[name] for name in fit.scalars]]),
+        index=list(fit.scalars),
+        columns=["mean", "sd", "lower", "upper", "r_hat", "ess"],
+    )
+    table.attrs["notes"] = [*notes, _verdict(fit), *fit.diagnostics["problems"]]
+    return table
+
+
+def _verdict(fit: Fit) -> str:
+    found, method = fit.diagnostics, fit.method.upper()
+    if "r_hat" in found:
+        return (
+            f"{method}, {fit.chains} chains of {fit.count // fit.chains} draws: R-hat at most "
+            f"{found['r_hat']:.3f}, ESS at least {found['ess']:.0f}, {found['divergences']} divergences."
+        )
+    if "pareto_k" in found:
+        return f"{method}, {found['steps']} steps: Pareto k {found['pareto_k']:.2f}."
+    return f"{method}, {fit.count} independent draws."

@@ -1,0 +1,63 @@
+"""Choosing the basis sizes: each grows while the marginal likelihood clearly improves."""
+
+from collections.abc import Sequence
+
+from bayesfda.engines.design import MAX_DENSE_GROUPS, Design
+from bayesfda.engines.mode import Mode, find_mode
+from bayesfda.engines.problem import Problem
+from bayesfda.families import Family, Response
+from bayesfda.terms.base import Inputs, Term
+
+CLEAR_GAIN = 1.0  # in the log marginal likelihood
+MAX_SEARCHED_SIZE = 1000
+PILOT_ROWS = 20_000
+
+
+class Trainer:
+    """Fits the same data with whatever basis sizes the terms have."""
+
+    def __init__(self, inputs: Sequence[Inputs], family: Family, response: Response) -> None:
+        self.inputs, self.family, self.response = inputs, family, response
+
+    def mode(
+        self,
+        terms: Sequence[Term],
+        near: Mode | None = None,
+        dense_groups: float = MAX_DENSE_GROUPS,
+    ) -> Mode:
+        pairs = zip(terms, self.inputs, strict=True)
+        blocks = [block for term, inputs in pairs for block in term.blocks(inputs)]
+        design = Design(blocks, len(self.response.y), dense_groups)
+        return find_mode(Problem(design, self.family, self.response), near=near)
+
+    def search(self, terms: tuple[Term, ...]) -> tuple[tuple[Term, ...], Mode]:
+        mode, settled, index = self.mode(terms), 0, 0
+        while settled < len(terms):
+            best = self._best_growth(terms, index, mode)
+            if best is None:
+                settled, index = settled + 1, (index + 1) % len(terms)
+            else:
+                (terms, mode), settled = best, 0
+        return terms, mode
+
+    def _best_growth(
+        self, terms: tuple[Term, ...], index: int, mode: Mode
+    ) -> tuple[tuple[Term, ...], Mode] | None:
+        term, inputs = terms[index], self.inputs[index]
+
+        def size(candidate: Term) -> int:
+            return self.family.predictors * sum(b.prior.size for b in candidate.blocks(inputs))
+
+        def attempt(growth: tuple[int, ...]) -> tuple[tuple[Term, ...], Mode] | None:
+            grown = term.grown(growth, inputs)
+            if mode.problem.size + size(grown) - size(term) > MAX_SEARCHED_SIZE:
+                return None
+            candidate = (*terms[:index], grown, *terms[index + 1 :])
+            return candidate, self.mode(candidate, near=mode)
+
+        best, bar = None, mode.evidence + CLEAR_GAIN
+        for result in filter(None, map(attempt, term.growths())):
+            # Smaller bases come first, so a larger one must clearly beat them too.
+            if result[1].evidence > bar:
+                best, bar = result, result[1].evidence + CLEAR_GAIN
+        return best

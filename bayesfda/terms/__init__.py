@@ -1,0 +1,72 @@
+"""Terms learn from the training data once, and then turn any data into Blocks."""
+
+import inspect
+from collections.abc import Callable
+
+from bayesfda.data.frame import Frame, Variable
+from bayesfda.formula import LINEAR, Call
+from bayesfda.messages import listed, suggestion
+from bayesfda.terms.base import Term
+from bayesfda.terms.by import By
+from bayesfda.terms.functional import AdditiveFunctional, LinearFunctional
+from bayesfda.terms.linear import Linear
+from bayesfda.terms.random import RandomEffect
+from bayesfda.terms.smooth import Smooth
+
+TERMS: dict[str, Callable[..., Term]] = {
+    "s": Smooth.learn,
+    "te": Smooth.learn,
+    "lf": LinearFunctional.learn,
+    "af": AdditiveFunctional.learn,
+    "re": RandomEffect.learn,
+}
+
+
+def check_call(call: Call) -> None:
+    """Refuse an unknown term or option before any data are read."""
+    if call.function == LINEAR:
+        return
+    if call.function not in TERMS:
+        raise ValueError(
+            f"{call.function}() is not a term.{suggestion(call.function, TERMS)} The terms are "
+            f"{listed(TERMS, most=20)}. To transform a variable, add a column to the data."
+        )
+    signature = inspect.signature(TERMS[call.function])
+    known = [p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+    known += ["by", "name"]
+    for option in call.options:
+        if option not in known:
+            raise ValueError(
+                f"{call.label} has no option {option!r}.{suggestion(option, known)} Its options "
+                f"are {listed(known, most=20)}."
+            )
+    try:
+        signature.bind(call.label, None, *call.variables)
+    except TypeError:
+        raise ValueError(f"{call.label} has the wrong number of variables.") from None
+
+
+def learn_terms(calls: list[Call], frame: Frame) -> tuple[Term, ...]:
+    """The terms, linear ones first: of two that say the same, the later is the one dropped."""
+    linear = [call for call in calls if call.function == LINEAR]
+    present = {frozenset(call.variables) for call in linear}
+    others = [_learn(call, frame) for call in calls if call.function != LINEAR]
+    for term in others:
+        # Each level's copy is centred, so the levels need a main effect to differ in height.
+        if isinstance(term, By) and term.coding.levels:
+            factor: Variable = term.coding.variable
+            if frozenset([factor]) not in present:
+                present.add(frozenset([factor]))
+                linear.append(Call(LINEAR, (factor,), label=str(factor)))
+    linear.sort(key=lambda call: len(call.variables))
+    return (*(Linear.learn(c.label, frame, c.variables, present) for c in linear), *others)
+
+
+def _learn(call: Call, frame: Frame) -> Term:
+    options = dict(call.options)
+    by = options.pop("by", None)
+    try:
+        term = TERMS[call.function](call.label, frame, *call.variables, **options)
+        return term if by is None else By.around(term, frame, by)
+    except ValueError as error:
+        raise ValueError(f"In {call.label}: {error}") from None

@@ -1,0 +1,248 @@
+"""Integrals over a curve: the linear functional lf and the additive functional af."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import comb
+from typing import Any, Self
+
+import numpy as np
+from scipy.interpolate import make_interp_spline
+
+from bayesfda.arrays import Array
+from bayesfda.bases import Basis, BasisKind
+from bayesfda.blocks import Block, DenseBlock, DiagonalPrior
+from bayesfda.data.frame import Frame, Variable
+from bayesfda.data.quantiles import QuantileTransform
+from bayesfda.data.reader import CurveReader
+from bayesfda.messages import check_choice, check_whole
+from bayesfda.runtime import chunks, in_parallel
+from bayesfda.terms.base import Inputs
+from bayesfda.terms.linear import row_products
+from bayesfda.terms.spline import (
+    SplineTerm,
+    count_distinct,
+    kinds_of,
+    per_margin,
+    sizes_to_try,
+    span_of,
+)
+
+LF_LADDER = (20, 40, 80, 160)
+X_LADDER = (10, 14, 20, 28, 40)
+T_LADDER = (7, 10, 14, 20, 28, 40, 56)
+CACHE_VALUES = 60_000  # the B-splines of this many values stay in the processor's cache
+
+
+@dataclass(frozen=True, eq=False)
+class Functional(SplineTerm):
+    """An integral over t, by the trapezoid rule on the training grid. The last margin is t."""
+
+    curve: Variable
+    reader: CurveReader
+    constant_integral: bool
+    remarks: tuple[str, ...]
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return (self.curve,)
+
+    @cached_property
+    def weighted_t(self) -> Array:
+        return self.margins[-1](self.reader.grid) * self.reader.weights[:, None]
+
+    @property
+    def prior(self) -> DiagonalPrior:
+        # The first column is the plain integral of X, which may be the same for every curve.
+        prior = super().prior
+        return replace(prior, excluded=self.constant_integral & (np.arange(prior.size) == 0))
+
+    def notes(self) -> list[str]:
+        return [*super().notes(), *(f"{self.label}: {remark}" for remark in self.remarks)]
+
+
+def _read_training_curves(
+    frame: Frame, curve: Variable, deriv: int, latent: bool | None
+) -> tuple[CurveReader, Array, tuple[str, ...]]:
+    check_choice("latent", latent, (None, False, True))
+    curves = frame.curves(curve)
+    if latent or (latent is None and curves.is_sparse):
+        cause = "latent=True" if latent else f"{curve} is sparse, and so"
+        raise ValueError(
+            f"{cause} needs the curves to be inferred jointly with the response, which this version "
+            "cannot do. latent=False plugs in interpolated curves, and gives bands that are too "
+            "narrow where the curves are noisy or have few points."
+        )
+    reader = CurveReader.learn(str(curve), curves, check_whole("deriv", deriv, 0, 4))
+    remarks = []
+    if curves.is_ragged and not curves.shares_grid:
+        remarks.append(f"all {len(curves)} curves are interpolated to {reader.grid.size} points.")
+    elif gappy := int((curves.counts < curves.grid.size).sum()):
+        filled = len(curves) * curves.grid.size - curves.counts.sum()
+        remarks.append(f"gaps filled in {gappy} of {len(curves)} curves ({filled} missing values).")
+    if curves.is_sparse:
+        remarks.append("sparse curves are plugged in, so the bands ignore their uncertainty.")
+    return reader, reader(curves), tuple(remarks)
+
+
+def _has_constant_integral(values: Array, weights: Array) -> bool:
+    """Whether the curves were scaled or centred to one integral, or to one plain sum."""
+    some = values[:: 1 + len(values) // 2000]
+    spread = np.sqrt(some.var(axis=0).mean())
+    means = (some @ weights / weights.sum(), some.mean(axis=1))
+    return bool(min(mean.std() for mean in means) <= 1e-3 * spread)
+
+
+def _t_margin(
+    reader: CurveReader, kind: BasisKind, period: Any, k: Any, ladder: tuple[int, ...], df: Any
+) -> Basis:
+    span = span_of("t", reader.grid[0], reader.grid[-1], kind, period)
+    return Basis.build("t", *span, kind, sizes_to_try(k, kind, ladder, reader.grid.size, df))
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFunctional(Functional):
+    """The integral of beta(t) X(t) dt, where beta is a P-spline."""
+
+    @classmethod
+    def learn(
+        cls,
+        label: str,
+        frame: Frame,
+        curve: Variable,
+        *,
+        k: int | None = None,
+        df: float | None = None,
+        degree: int = 3,
+        penalty: str = "difference",
+        order: int = 2,
+        basis: str = "bspline",
+        period: float | None = None,
+        deriv: int = 0,
+        latent: bool | None = None,
+    ) -> "LinearFunctional":
+        kind = BasisKind(basis, degree, penalty, order)
+        reader, values, remarks = _read_training_curves(frame, curve, deriv, latent)
+        margin = _t_margin(reader, kind, period, k, LF_LADDER, df)
+        constant = _has_constant_integral(values, reader.weights)
+        return cls(label, (margin,), df, np.zeros(0), curve, reader, constant, remarks).centred(
+            (values,)
+        )
+
+    @property
+    def dropped(self) -> int:
+        return 0
+
+    def blocks(self, inputs: Inputs) -> list[Block]:
+        return [
+            DenseBlock(b.term, b.prior, b.columns, shift=self.centre)
+            for b in super().blocks(inputs)
+        ]
+
+    def read(self, frame: Frame) -> Inputs:
+        return (self.reader(frame.curves(self.curve)),)
+
+    def columns(self, inputs: Inputs) -> Array:
+        return inputs[0] @ self.weighted_t
+
+    def centred(self, inputs: Inputs) -> Self:
+        return replace(self, centre=inputs[0].mean(axis=0) @ self.weighted_t)
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveFunctional(Functional):
+    """The integral of F(X(t), t) dt, where F is a tensor-product P-spline (the FGAM).
+
+    F is known only up to a function of t. So the functions that are constant in x are dropped,
+    and F is centred over the training curves at each t: `mean_x` is the mean of the x basis there.
+    """
+
+    quantiles: QuantileTransform | None
+    mean_x: Array
+
+    @classmethod
+    def learn(
+        cls,
+        label: str,
+        frame: Frame,
+        curve: Variable,
+        *,
+        k: Any = None,
+        df: float | None = None,
+        degree: Any = 3,
+        penalty: Any = "difference",
+        order: Any = 2,
+        basis: str = "bspline",
+        period: float | None = None,
+        deriv: int = 0,
+        transform: str | None = None,
+        latent: bool | None = None,
+    ) -> "AdditiveFunctional":
+        check_choice("transform", transform, (None, "quantile"))
+        kinds = kinds_of(2, basis=("bspline", basis), degree=degree, penalty=penalty, order=order)
+        reader, values, remarks = _read_training_curves(frame, curve, deriv, latent)
+        span = span_of(str(curve), values.min(), values.max(), kinds[0], None)
+        quantiles = None
+        if transform:
+            quantiles = QuantileTransform.learn(values)
+            values, span = quantiles(values), (0.0, 1.0)
+        kx, kt = per_margin("k", k, 2)
+        steps = slice(None if df is None else 1)
+        x_sizes = sizes_to_try(kx, kinds[0], X_LADDER[steps], count_distinct(values.ravel()))
+        margins = (
+            Basis.build("x", *span, kinds[0], x_sizes),
+            _t_margin(reader, kinds[1], period, kt, T_LADDER[steps], None),
+        )
+        constant = kinds[0].order > 1 and _has_constant_integral(values, reader.weights)
+        unset = np.zeros(0)
+        term = cls(label, margins, df, unset, curve, reader, constant, remarks, quantiles, unset)
+        return term.centred((values,))
+
+    @property
+    def dropped(self) -> int:
+        return self.margins[1].size
+
+    def read(self, frame: Frame) -> Inputs:
+        values = self.reader(frame.curves(self.curve))
+        if self.quantiles is not None:
+            return (self.quantiles(values),)
+        self.check_range(self.margins[0], values)
+        return (values,)
+
+    def _cache_sized(self, values: Array) -> list[slice]:
+        return chunks(len(values), CACHE_VALUES // (values.shape[1] * self.margins[0].size))
+
+    def columns(self, inputs: Inputs) -> Array:
+        (values,), (x, t) = inputs, self.margins
+        integrals = np.empty((len(values), x.size, t.size))
+        for rows in self._cache_sized(values):
+            bsplines = x.bsplines(values[rows]).reshape(-1, values.shape[1])
+            np.matmul(bsplines, self.weighted_t, out=integrals[rows].reshape(-1, t.size))
+        return (x.rotation[:, 1:].T.copy() @ integrals).reshape(len(values), -1)
+
+    def centred(self, inputs: Inputs) -> Self:
+        (values,), x = inputs, self.margins[0]
+        mean_x = self.mean_x
+        if mean_x.shape[-1] != x.size - 1:
+            parts = chunks(len(values), 200_000 // values.shape[1])
+            total = sum(in_parallel(lambda rows: x.bspline_sums(values[rows]), parts, "Centring"))
+            mean_x = np.transpose(total) @ x.rotation[:, 1:] / len(values)
+        return replace(self, mean_x=mean_x, centre=(mean_x.T @ self.weighted_t).ravel())
+
+    def function(self, cells: Array, orders: list[int]) -> Array:
+        basis = super().function(cells, orders)
+        if orders[0]:
+            return basis
+        grid, t, order = self.reader.grid, cells[:, 1], orders[1]
+        mean = make_interp_spline(grid, self.mean_x, k=min(3, grid.size - 1))
+        for j in range(order + 1):  # the product rule
+            factors = [mean(np.clip(t, grid[0], grid[-1]), nu=j), self.margins[1](t, order - j)]
+            basis -= comb(order, j) * row_products(factors)
+        return basis
+
+    def observed(self, inputs: Inputs) -> dict[str, Array]:
+        return {"x": inputs[0], "t": np.broadcast_to(self.reader.grid, inputs[0].shape)}
+
+    def curved(self) -> Array:
+        if self.margins[0].kind.order < 2:
+            return super().curved()
+        return np.arange(self.prior.size) >= self.margins[1].size
