@@ -1,1 +1,1 @@
-"""Matplotlib figures. They draw Bands and arrays, and import nothing else at run time."""
+"""Matplotlib figures. They draw Bands and arrays, and import no model code at run time."""

@@ -1,0 +1,125 @@
+"""A whole fit. A term's panels follow from the shape of its effect, whatever its class."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesfda.arrays import Array
+from bayesfda.plots.intervals import interval_panels
+from bayesfda.plots.lines import line_panels
+from bayesfda.plots.residuals import residual_panels
+from bayesfda.plots.style import COLOURS, INK, Panel, evenly, label, legend
+from bayesfda.plots.surfaces import surface_panels
+from bayesfda.plots.view import View, is_numeric, typical
+
+if TYPE_CHECKING:
+    from bayesfda.data.frame import Frame
+    from bayesfda.posterior.posterior import Posterior
+    from bayesfda.terms.base import Term
+
+PANEL_INCHES = (3.9, 3.0)
+MOST_PANELS = 12  # for one term
+MOST_LEVELS = 12  # that each have a function of their own
+CURVES_READ = 2000
+SURFACE_POINTS = 41
+
+
+def plot_posterior(
+    post: "Posterior", terms: Sequence["Term"], prob: float, simultaneous: bool, residuals: bool
+) -> Figure:
+    """The terms, and then the residuals if they are asked for and the fit has any."""
+    groups, notes = [], []
+    for term in terms:
+        panels, is_whole = _term_panels(post, term, prob, simultaneous)
+        groups.append(panels[:MOST_PANELS])
+        if not is_whole or len(panels) > MOST_PANELS:
+            notes.append(f"Only the first levels of {term.label} are shown.")
+    if terms:
+        kind = "simultaneous" if simultaneous else "pointwise"
+        source = " prior" if post.method == "prior" else ""
+        notes.insert(0, f"Means and {100 * prob:g}% {kind}{source} bands")
+    else:
+        groups.append([partial(_draw_intercept, post=post)])
+    if residuals and post.fit.has_likelihood and post.method != "prior":
+        found = post.residuals()
+        groups.append(residual_panels(found["fitted"].values, found["deviance"].values))
+    return _arrange(groups, notes)
+
+
+def _term_panels(
+    post: "Posterior", term: "Term", prob: float, simultaneous: bool
+) -> tuple[list[Panel], bool]:
+    """The panels, and whether they show every level."""
+    observed = term.observed(term.read(_some_rows(post.frame, term)))
+    axes = term.effect({}, {}).axes  # the grid alone: no draws are touched
+    numeric = [axis for axis, values in axes.items() if is_numeric(values)]
+    drawn = numeric[: 1 if term.is_linear else 2]
+    at = {
+        axis: axes[axis][typical(axes[axis], observed.get(axis))] for axis in numeric[len(drawn) :]
+    }
+    if at:  # what is saved on those axes pays for a finer grid on the others
+        at |= {axis: np.linspace(axes[axis][0], axes[axis][-1], SURFACE_POINTS) for axis in drawn}
+    crowded = [a for a in axes if drawn and a not in numeric and axes[a].size > MOST_LEVELS]
+    at |= {axis: axes[axis][:MOST_LEVELS] for axis in crowded}
+    band = post.effect(term.label, at, prob=prob, simultaneous=simultaneous)
+    view = View.of(band, term.label, _quantity(term, drawn, observed), observed)
+    names = dict(zip(axes, view.axes, strict=False))
+    if not drawn:
+        return interval_panels(view, ranked=not term.is_linear), True
+    if len(drawn) == 1:
+        return line_panels(view, names[drawn[0]]), not crowded
+    return surface_panels(view, [names[axis] for axis in drawn]), not crowded
+
+
+def _some_rows(frame: "Frame", term: "Term") -> "Frame":
+    """All rows if the term reads only scalars. Curves are thinned, but no level is lost."""
+    if len(frame) <= CURVES_READ or not any(map(frame.is_curves, term.variables)):
+        return frame
+    rows = evenly(len(frame), CURVES_READ)
+    for variable in filter(frame.is_factor, term.variables):
+        codes = frame.factor(variable).codes
+        for code in np.unique(codes):
+            own = np.flatnonzero(codes == code)
+            rows = np.union1d(rows, own[evenly(own.size, CURVES_READ // 20)])
+    return frame.take(rows)
+
+
+def _quantity(term: "Term", drawn: list[str], observed: dict[str, Array]) -> str:
+    if term.is_linear or term.is_additive or term.adds_to_main_effect or not drawn:
+        return "effect"
+    symbol = "F" if any(values.ndim == 2 for values in observed.values()) else "β"
+    return f"{symbol}({', '.join(drawn)})"
+
+
+def _draw_intercept(ax: Axes, post: "Posterior") -> None:
+    handles = []
+    for index, draws in enumerate(post.fit.intercept):
+        density, edges = np.histogram(draws, 30, density=True)
+        colour = COLOURS[index % len(COLOURS)]
+        handles.append(ax.stairs(density, edges, fill=True, color=colour, alpha=0.5))
+    ax.locator_params(axis="x", nbins=6)
+    label(ax, "Intercept", "predictor", "density")
+    if post.family.classes:
+        legend(ax, handles, post.family.classes[1:], "class")
+
+
+def _arrange(groups: list[list[Panel]], notes: list[str]) -> Figure:
+    """Rows of three. Groups that fill whole rows come first, so a surface keeps its slices."""
+    panels = [panel for group in sorted(groups, key=lambda g: len(g) % 3 > 0) for panel in group]
+    is_square = len(panels) == 4 and all(len(group) != 3 for group in groups)
+    columns = 2 if is_square else min(len(panels), 3)
+    rows = -(-len(panels) // columns)
+    scale = 1.3 if len(panels) == 1 else 1
+    size = scale * PANEL_INCHES[0] * columns, scale * PANEL_INCHES[1] * rows + 0.2 * len(notes)
+    figure = plt.figure(figsize=size, layout="constrained")
+    grid = figure.add_gridspec(rows, columns, hspace=0.06, wspace=0.04)
+    for index, panel in enumerate(panels):
+        panel(figure.add_subplot(grid[index]))
+    if notes:
+        figure.supxlabel("\n".join(notes), fontsize=8, color=INK, parse_math=False)
+    return figure
