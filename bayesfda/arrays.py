@@ -1,9 +1,12 @@
 """Names for the kinds of array that the package passes around."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+MAX_GRID = 100_000_000
 
 type Array = NDArray[Any]
 type Rows = slice | Array
@@ -17,4 +20,6 @@ def trapezoid_weights(grid: Array) -> Array:
 
 def mesh(axes: list[Array]) -> Array:
     """Every combination of the axes' values, one a row, with the last axis changing fastest."""
+    if (cells := prod(map(len, axes))) > MAX_GRID:
+        raise ValueError(f"The grid has {cells:,} points; the limit is {MAX_GRID:,}.")
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))

@@ -86,7 +86,9 @@ class Frame(Stored):
             index = data.index
         elif isinstance(data, Mapping):
             lookup = _from_dataset if isinstance(data, xr.Dataset) else _from_mapping
-            found, index = _match_rows({name: lookup(data, name) for name in names or data})
+            found = {name: lookup(data, name) for name in names or data}
+            series = (value.index for value in data.values() if isinstance(value, pd.Series))
+            found, index = _match_rows(found, next(series, None))
         else:
             raise TypeError(
                 f"data is a {type(data).__name__}. Pass a DataFrame, an xarray Dataset, or a "
@@ -253,8 +255,11 @@ def _labels(value: Any) -> pd.Index | None:
     return value.index if isinstance(value, pd.Series) else None
 
 
-def _match_rows(found: dict[str, Any]) -> tuple[dict[str, Any], pd.Index]:
-    """Put the variables in one order: by label where they have labels, else by position."""
+def _match_rows(found: dict[str, Any], order: pd.Index | None) -> tuple[dict[str, Any], pd.Index]:
+    """Put the variables in one order: by label where they have labels, else by position.
+
+    Labelled rows follow `order`, the index of the data's first Series, if it has the same labels.
+    """
     if not found:
         raise ValueError("data is empty.")
     labels = {name: index for name, value in found.items() if (index := _labels(value)) is not None}
@@ -267,6 +272,9 @@ def _match_rows(found: dict[str, Any]) -> tuple[dict[str, Any], pd.Index]:
         )
     first = next((name for name in labels if name not in keyed), next(iter(labels or found)))
     index = labels.get(first, getattr(found[first], "ids", pd.RangeIndex(len(found[first]))))
+    same_rows = order is not None and order.is_unique and len(order) == len(index)
+    if not bare and order is not None and same_rows and order.isin(index).all():
+        index = order
     for name in bare:
         if len(found[name]) != len(index):
             raise ValueError(

@@ -19,10 +19,9 @@ MAX_STEPS = 500
 
 
 class Target(Protocol):
-    """A log density that is roughly N(centre, spread**2)."""
+    """A log density that is roughly standard normal."""
 
-    centre: Array
-    spread: Array
+    size: int
     joint_size: int  # how many leading coordinates get a full covariance; the rest are groups
     is_cheap: bool
 
@@ -31,9 +30,8 @@ class Target(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Approximation:
-    """centre + spread * (mean + L e), with e standard normal, and L diagonal past `lower`."""
+    """mean + L e, with e standard normal, and L diagonal past `lower`."""
 
-    density: Target
     mean: Array
     log_sd: Array
     lower: Array
@@ -41,7 +39,7 @@ class Approximation:
     def points(self, noise: Array) -> Array:
         points = noise * np.exp(self.log_sd) + self.mean
         points[:, : len(self.lower)] += noise[:, : len(self.lower)] @ self.lower.T
-        return self.density.centre + self.density.spread * points
+        return points
 
 
 def fit_advi(
@@ -49,27 +47,27 @@ def fit_advi(
 ) -> tuple[Approximation, dict[str, Any]]:
     """In a full-rank fit, the effects of sparse groups still get a diagonal covariance."""
     full_rank = options.approximation != "meanfield"
-    size, joint = density.centre.size, density.joint_size if full_rank else 0
+    size, joint = density.size, density.joint_size if full_rank else 0
     below = np.tril_indices(joint, -1)
     noise = _fixed_draws(size, joint or min(size, 16), density.is_cheap, rng)
 
     def unpack(x: Array) -> Approximation:
         lower = np.zeros((joint, joint))
         lower[below] = x[2 * size :]
-        return Approximation(density, x[:size], x[size : 2 * size], lower)
+        return Approximation(x[:size], x[size : 2 * size], lower)
 
     def loss(x: Array) -> tuple[float, Array]:
         q = unpack(x)
         logp, gradients = density(q.points(noise))
         if not np.isfinite(logp).all():
             return 1e10, np.zeros_like(x)
-        gradients *= density.spread / len(noise)
+        gradients /= len(noise)
         d_log_sd = (gradients * noise).sum(axis=0) * np.exp(q.log_sd) + 1
         d_lower = (gradients[:, :joint].T @ noise[:, :joint])[below]
         elbo = logp.mean() - peak + q.log_sd.sum()
         return -elbo, -np.concatenate([gradients.sum(axis=0), d_log_sd, d_lower])
 
-    peak = density(density.centre[None])[0][0]
+    peak = density(np.zeros((1, size)))[0][0]
     start = np.zeros(2 * size + below[0].size)
     while (first := loss(start))[0] > 10 + size and start[size] > -10:
         start[size : 2 * size] -= 0.5  # the Laplace fit reaches where the density is negligible
@@ -102,8 +100,8 @@ def sample_advi(
     q, diagnostics = fit_advi(density, options, rng)
     noise = rng.standard_normal((max(options.count, CHECK_DRAWS), q.mean.size))
     points = q.points(noise)
-    checked = slice(None if q.density.is_cheap else CHECK_DRAWS)
-    log_ratios = q.density(points[checked])[0] + 0.5 * (noise[checked] ** 2).sum(axis=1)
+    checked = slice(None if density.is_cheap else CHECK_DRAWS)
+    log_ratios = density(points[checked])[0] + 0.5 * (noise[checked] ** 2).sum(axis=1)
     log_ratios = np.maximum(log_ratios - log_ratios.max(), -700)
     # psislw negates its input, which is meant to be a log likelihood.
     pareto_k = float(array_stats.psislw(-log_ratios)[1])

@@ -10,13 +10,14 @@ from bayesfda.arrays import Array
 from bayesfda.engines import kernels, series
 from bayesfda.engines.mode import Mode, residual_df
 from bayesfda.engines.system import System
+from bayesfda.engines.warp import Warp
 from bayesfda.runtime import chunks, for_each
 
 SERIES_TOLERANCE = 0.02  # in the log density
 
 
 class Density:
-    """A log density of the hyperparameters, and perhaps more, that is roughly N(centre, spread)."""
+    """A log density of the hyperparameters, and perhaps more, that is roughly standard normal."""
 
     name: ClassVar[str]
     kernel: ClassVar[Callable[[Array, Array, Array], float]]
@@ -35,8 +36,8 @@ class Density:
         unknowns = 0 if problem.collapsed else problem.size + problem.group_count
         self.joint_size = self.hyper_size + (0 if problem.collapsed else problem.size)
         self.is_cheap = problem.collapsed
-        self.centre = np.append(mode.hyperparameters, np.zeros(unknowns))
-        self.spread = np.append(np.sqrt(np.diag(mode.covariance)), np.ones(unknowns))
+        self.size, self.warp = self.hyper_size + unknowns, Warp.fit(mode)
+        packet.put(kernels.WARP, self.warp.control)
 
     @property
     def c_function(self) -> Any:
@@ -63,7 +64,7 @@ class Density:
         problem = self.mode.problem
         values = np.zeros((len(points), problem.size + problem.group_count))
         values[:, : points.shape[1] - self.hyper_size] = points[:, self.hyper_size :]
-        self.mode.system.place(self.mode.log_lams(points[:, : self.hyper_size]), values)
+        self.mode.system.place(self.mode.log_lams(self.warp(points)), values)
         return values
 
     def unknowns(self, points: Array, rng: np.random.Generator) -> Array | None:
@@ -80,16 +81,17 @@ class CollapsedDensity(Density):
     def __init__(self, mode: Mode) -> None:
         super().__init__(mode)
         self.mode.system.packet.put(kernels.RESIDUAL_DF, [residual_df(mode.problem)])
-        self.has_series = series.install_series(self.mode)
+        self.has_series = series.install_series(self.mode, self.warp)
 
     @property
     def cost(self) -> float:
         return 2000 if self.has_series else super().cost
 
     def unknowns(self, points: Array, rng: np.random.Generator) -> Array | None:
-        problem, log_lam = self.mode.problem, self.mode.log_lams(points)
+        problem, hyperparameters = self.mode.problem, self.warp(points)
+        log_lam = self.mode.log_lams(hyperparameters)
         values = rng.standard_normal((len(points), problem.size + problem.group_count))
-        values *= np.exp(points[:, -1:])
+        values *= np.exp(hyperparameters[:, -1:])
         exact = self.mode.system.place(log_lam, values)
         if self.has_series and series.series_error(self.mode, log_lam, exact) > SERIES_TOLERANCE:
             series.remove_series(self.mode)

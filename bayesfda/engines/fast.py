@@ -31,7 +31,7 @@ def _posterior(mode: Mode, options: Options, rng: np.random.Generator) -> Sample
         else:
             points, diagnostics = sample_advi(density, options, rng)
         unknowns = density.unknowns(points, rng)
-    hyperparameters = points[:, : density.hyper_size].copy()
+    hyperparameters = density.warp(points)
     return Sample(mode, hyperparameters, unknowns, options.chains, statistics, diagnostics)
 
 
@@ -84,7 +84,7 @@ def _bootstrap(sample: Sample, options: Options, rng: np.random.Generator) -> Sa
         if options.is_empirical:
             return refit.system.mean(refit.log_lam) - truth
         density = density_at(refit)
-        half = own.standard_normal((32, density.centre.size))
+        half = own.standard_normal((32, density.size))
         points = fit_advi(density, options, own)[0].points(np.vstack([half, -half]))
         return density.means(points).mean(axis=0) - truth
 

@@ -24,7 +24,7 @@ from bayesfda.native import call_address, dpotrf, dtrmm, dtrsm, integers, matrix
 (
     WITHIN, BETWEEN, BUCKETS, PENALTIES, FIXED,
     HELD,  # log lam for every scale; those in FREE are overwritten
-    FREE, HYPERPRIOR, RESIDUAL_DF,
+    FREE, WARP, HYPERPRIOR, RESIDUAL_DF,
     PRIMARY,  # the eliminated groups' scale, or -1
     CROSS, U_SCALE, U_INFORMATION, U_SCORE, COUPLING, GROUPS, GROUP_VALUES, GROUP_PREDICTORS,
     SERIES, BOX,
@@ -32,9 +32,10 @@ from bayesfda.native import call_address, dpotrf, dtrmm, dtrsm, integers, matrix
     Y, EXTRA, WEIGHTS, OFFSET, PSI_MEAN, CONSTANTS,
     FAMILY,  # the kernel's address, the number of predictors and the number of columns
     SLOTS,
-) = range(29)  # fmt: skip
+) = range(30)  # fmt: skip
 TILE = 512
 PANEL = 32
+WARP_STEP = 0.5
 
 _OPTIONS: dict[str, Any] = {
     "cache": True,
@@ -224,16 +225,49 @@ def place(table: Array, log_lam: Array, z: Array, integrals: Array) -> None:
 
 
 @helper
-def _scales(table: Array, x: Array, log_sigma: float, gradient: Array) -> tuple[Array, float]:
-    """log lam, and the hyperparameters' log prior, whose gradient is stored."""
-    log_lam, free = vector(table, HELD).copy(), integers(table, FREE)
+def _warp(control: Array, x: float) -> tuple[float, float, float]:
+    """A uniform cubic B-spline, centred on x = 0 and straight at its ends, with two derivatives."""
+    position, last = x / WARP_STEP + (len(control) - 1) / 2, len(control) - 1
+    if not 0 < position < last:
+        end, inner = (0, 1) if position <= 0 else (last, last - 1)
+        slope = (control[end] - control[inner]) * (end - inner)
+        return control[end] + slope * (position - end), slope / WARP_STEP, 0.0
+    i, u = int(position), position % 1
+    rise = control[i + 1] - control[i]
+    before = rise - (control[i] - control[i - 1]) if i else 0.0  # second differences
+    after = control[i + 2] - control[i + 1] - rise if i + 1 < last else 0.0
+    value = control[i] + rise * u + (before * (1 - u) ** 3 + after * u**3) / 6
+    slope = rise + (after * u**2 - before * (1 - u) ** 2) / 2
+    return value, slope / WARP_STEP, (before * (1 - u) + after * u) / WARP_STEP**2
+
+
+@kernel
+def warp_all(control: Array, points: Array) -> None:
+    for s in range(len(points)):
+        for i in range(len(control)):
+            points[s, i] = _warp(control[i], points[s, i])[0]
+
+
+@helper
+def _scales(table: Array, x: Array) -> tuple[Array, float]:
+    """log lam, and log sigma if that is a hyperparameter."""
+    log_lam, free, warp = vector(table, HELD).copy(), integers(table, FREE), matrix(table, WARP)
+    log_sigma = _warp(warp[-1], x[len(free)])[0] if len(warp) > len(free) else 0.0
     for i in range(len(free)):
-        log_lam[free[i]] = 2 * (log_sigma - x[i])
-    prior, logp = matrix(table, HYPERPRIOR), 0.0
+        log_lam[free[i]] = 2 * (log_sigma - _warp(warp[i], x[i])[0])
+    return log_lam, log_sigma
+
+
+@helper
+def _pull_back_scales(table: Array, x: Array, gradient: Array) -> float:
+    """The hyperparameters' prior and Jacobian, and the chain rule from them back to x."""
+    prior, warp, logp = matrix(table, HYPERPRIOR), matrix(table, WARP), 0.0
     for i in range(len(prior)):
-        gradient[i] = (prior[i, 0] - x[i]) * prior[i, 1]
-        logp += 0.5 * gradient[i] * (x[i] - prior[i, 0])
-    return log_lam, logp
+        value, slope, bend = _warp(warp[i], x[i])
+        pull = (prior[i, 0] - value) * prior[i, 1]
+        gradient[i] = (gradient[i] + pull) * slope + bend / slope
+        logp += 0.5 * pull * (value - prior[i, 0]) + np.log(slope)
+    return logp
 
 
 @kernel
@@ -269,19 +303,19 @@ def interpolate(table: Array, log_lam: Array, slopes: Array) -> tuple[float, flo
 
 @kernel
 def collapsed_density(table: Array, x: Array, gradient: Array) -> float:
-    """The log posterior of x = (log tau, log sigma), with every coefficient integrated out."""
-    free, log_sigma = integers(table, FREE), x[-1]
-    log_lam, logp = _scales(table, x, log_sigma, gradient)
+    """The log posterior of the warped (log tau, log sigma), with every coefficient integrated out."""
+    free, (log_lam, log_sigma) = integers(table, FREE), _scales(table, x)
     slopes = np.zeros((2, len(log_lam)))
     log_det, squares = interpolate(table, log_lam, slopes)
     if np.isnan(log_det):
         log_det, squares = integrate(table, log_lam, slopes)
     precision, residual_df = np.exp(-2 * log_sigma), vector(table, RESIDUAL_DF)[0]
-    gradient[-1] += squares * precision - residual_df
+    gradient[-1] = squares * precision - residual_df
     for i in range(len(free)):
         slope = slopes[0, free[i]] + precision * slopes[1, free[i]]
-        gradient[i] += slope
+        gradient[i] = slope
         gradient[-1] -= slope
+    logp = _pull_back_scales(table, x, gradient)
     logp -= 0.5 * (log_det + squares * precision) + residual_df * log_sigma
     return logp if squares > 0 and np.isfinite(logp) else -np.inf
 
@@ -360,14 +394,14 @@ def _pull_back_groups(
 
 @kernel
 def whitened_density(table: Array, x: Array, gradient: Array) -> float:
-    """The exact log posterior of x = (log tau, z), where `_place` turns z into coefficients."""
+    """The exact log posterior of the warped log tau and z, which `_place` makes coefficients."""
     free, penalties = integers(table, FREE), matrix(table, PENALTIES)
-    log_lam, logp = _scales(table, x, 0.0, gradient)
+    log_lam, _ = _scales(table, x)
     U, precision, m, log_det, _ = _factor(table, log_lam)
     z, d_z, size, lam = x[len(free) :], gradient[len(free) :], len(m), np.exp(log_lam)
     values, d_values, d_lam = np.zeros(len(z)), np.zeros(len(z)), np.zeros(len(lam))
     _place(table, log_lam, U, m, z, values)
-    logp += _log_likelihood(table, values, size, d_values) - 0.5 * log_det
+    logp = _log_likelihood(table, values, size, d_values) - 0.5 * log_det
     logp += _pull_back_groups(table, lam, z, values, d_values, d_z, d_lam)
     _back_substitute(U, m)
     V, v = _invert(U), d_z[:size]
@@ -395,7 +429,8 @@ def whitened_density(table: Array, x: Array, gradient: Array) -> float:
         for i in range(size):
             d_lam[k] -= z[i] * _dot(change[i, :i], v) + 0.5 * change[i, i] * (z[i] * v[i] + 1)
     for i in range(len(free)):
-        gradient[i] -= 2 * d_lam[free[i]]
+        gradient[i] = -2 * d_lam[free[i]]
+    logp += _pull_back_scales(table, x, gradient)
     return logp if np.isfinite(logp + _dot(gradient, gradient)) else -np.inf
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import eigvalsh
@@ -14,6 +14,7 @@ from bayesfda.engines.quadratic import exact_quadratic, laplace_quadratic
 from bayesfda.engines.system import Integral, System
 
 REACH = 16.0  # how far a log tau may stray from its prior mean
+SCAN = (-3.0, 3.0, 6.0, 9.0)  # changes in log tau that are tried as other starts
 MAX_ROUNDS = 100
 WORST = 1e30
 
@@ -110,32 +111,47 @@ def find_mode(problem: Problem, criterion: Criterion = POSTERIOR, near: Mode | N
         log_lam, log_sigma = near.log_lam, near.log_sigma
     if problem.collapsed:
         start = Mode(System(problem, exact_quadratic(problem)), log_lam, log_sigma, -np.inf)
-        return _choose_scales(start, criterion, shifts=(0, 2) if near else (-2, 1, 4))
+        return _choose_scales(start, criterion, scan=True)
     if near is not None and near.problem.response is problem.response:
         problem.separated = near.problem.separated
     else:
         problem.separated = _is_separated(problem)
     fixed = problem.fixed + problem.separated * problem.wide_precision
-    return _iterate(problem, fixed, log_lam, lambda mode: _choose_scales(mode, criterion, (0,)))
+    return _iterate(problem, fixed, log_lam, partial(_choose_scales, criterion=criterion))
 
 
-def _choose_scales(mode: Mode, criterion: Criterion, shifts: tuple[float, ...]) -> Mode:
-    """Optimise the free scales from several starts, in turn with those that `df` fixes."""
+def _choose_scales(mode: Mode, criterion: Criterion, scan: bool) -> Mode:
+    """Optimise the free scales, in turn with those that `df` fixes."""
     problem = mode.problem
     for _ in range(1 if problem.free.size == len(problem.scales) else 4):
         mode = _meet_df(mode)
-        mode = max((_optimise(mode, criterion, shift) for shift in shifts), key=lambda m: m.score)
-        shifts = (0,)
-    return mode
+        mode = _optimise(mode, criterion, _start_at(mode, 0.0)[0])
+    if scan and problem.free.size:
+        # A fine ripple shows only at a far larger tau, so each block's scales are moved in turn.
+        owners = [problem.scales[k][:2] for k in problem.free]
+        moves = [s * np.array([o == own for o in owners]) for own in dict.fromkeys(owners) for s in SCAN]
+        start, level = max((_start_at(mode, move) for move in moves), key=lambda found: found[1])
+        if level > _start_at(mode, 0.0)[1] + 0.1:
+            mode = max(mode, _optimise(mode, criterion, start), key=lambda m: m.score)
+    if criterion.name != "gcv":
+        return mode
+    starts = (0.0, -3.0, 3.0) if scan and problem.collapsed else (0.0,)
+    return max((_minimise_gcv(mode, criterion.gamma, s) for s in starts), key=lambda m: m.score)
 
 
-def _optimise(mode: Mode, criterion: Criterion, shift: float) -> Mode:
+def _start_at(mode: Mode, move: Array | float) -> tuple[Array, float]:
+    """Hyperparameters with the taus moved and sigma at its best, and their log posterior."""
     problem, start = mode.problem, mode.hyperparameters
-    start[: problem.free.size] += shift
+    start[: problem.free.size] += move
     if problem.collapsed:
         squares = mode.system.integrate(mode.log_lams(start)).squares
         if squares > 0:
             start += 0.5 * np.log(squares / residual_df(problem)) - start[-1]
+    return start, mode.log_posterior(start)[0]
+
+
+def _optimise(mode: Mode, criterion: Criterion, start: Array) -> Mode:
+    problem = mode.problem
     # sigma is far better known than the taus: even out their scales for the optimiser.
     units = np.where(np.arange(start.size) < problem.free.size, 1, problem.design.rows**-0.5)
     bounds = (problem.hyperprior[:, :1] + [-REACH, REACH]) / units[:, None]
@@ -152,8 +168,7 @@ def _optimise(mode: Mode, criterion: Criterion, shift: float) -> Mode:
         )
         best = result.x * units
     log_sigma = best[-1] if problem.collapsed else 0.0
-    mode = Mode(mode.system, mode.log_lams(best), log_sigma, -loss(best / units)[0])
-    return _minimise_gcv(mode, criterion.gamma, shift) if criterion.name == "gcv" else mode
+    return Mode(mode.system, mode.log_lams(best), log_sigma, -loss(best / units)[0])
 
 
 def _residual_squares(at: Integral) -> float:
@@ -209,7 +224,7 @@ def _meet_df(mode: Mode) -> Mode:
 
 
 def _iterate(
-    problem: Problem, fixed: Array, log_lam: Array, choose: Callable[[Mode], Mode]
+    problem: Problem, fixed: Array, log_lam: Array, choose: Callable[..., Mode]
 ) -> Mode:
     """Penalised IRLS, with the scales chosen anew on each quadratic."""
     values, edf = np.zeros(problem.size + problem.group_count), 0.0
@@ -217,7 +232,7 @@ def _iterate(
         system = System(problem, laplace_quadratic(problem, values, edf), fixed)
         mode = Mode(system, log_lam, 0.0, -np.inf)
         if step >= 3:  # the first quadratics are too rough to judge smoothness by
-            mode = choose(mode)
+            mode = choose(mode, scan=step == 3)
             # Damping ends any cycle between two smoothnesses.
             share = 1.0 if step < 15 else 0.3
             mode = replace(mode, log_lam=log_lam + share * (mode.log_lam - log_lam))
@@ -256,7 +271,7 @@ def _is_separated(problem: Problem) -> bool:
     if not problem.family.can_separate:
         return False
     wide, stiff = problem.wide_precision, np.full(len(problem.scales), 30.0)
-    mode = _iterate(problem, problem.fixed + 1e-6 * wide, stiff, lambda mode: mode)
+    mode = _iterate(problem, problem.fixed + 1e-6 * wide, stiff, lambda mode, scan: mode)
     count, flat = problem.family.predictors, problem.unpenalised
     curvature = mode.system.curvature(stiff)[np.ix_(wide > 0, wide > 0)]
     moments = np.kron(np.eye(count), problem.moments[np.ix_(flat, flat)])

@@ -30,7 +30,7 @@ def sample_density(
     """Points of shape (chains * draws, size), and the sampler's statistics by chain and draw."""
     model = _as_nutpie_model(density)
     draws, statistics = sample_model(model, options, density.tune, density.target_accept, rng)
-    return draws["x"].reshape(-1, density.centre.size), statistics
+    return draws["x"].reshape(-1, density.size), statistics
 
 
 def sample_model(
@@ -93,10 +93,10 @@ def _as_nutpie_model(density: Density) -> Any:
     """nutpie has no public way to take a C function, so its version is capped."""
     from nutpie.compile_pymc import CompiledPyMCModel
 
-    size = density.centre.size
+    size = density.size
 
     def start(seed: int) -> Array:
-        return density.centre + density.spread * np.random.default_rng(seed).uniform(-1, 1, size)
+        return np.random.default_rng(seed).uniform(-1, 1, size)
 
     return CompiledPyMCModel(
         compiled_logp_func=density.c_function,

@@ -217,7 +217,7 @@ class Problem:
     @cached_property
     def named_coefficients(self) -> dict[str, int]:
         """The place in theta of each coefficient that the summary lists, the intercepts aside."""
-        taken = {"chain", "draw", "coefficients", *(d.name for d in self.family.dispersions)}
+        taken = {"chain", "draw", *(d.name for d in self.family.dispersions)}
         named: dict[str, int] = {}
         for block, span in self.design.spans.items():
             for predictor in range(self.family.predictors if block.coefficient_names else 0):

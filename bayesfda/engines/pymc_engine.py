@@ -57,21 +57,21 @@ class _PymcTarget:
         import pymc as pm
 
         self.names, start = _names(mode), model.initial_point()
-        inputs = model.value_vars  # "z" comes last, and the groups last in it
+        inputs = model.value_vars  # the whitened coefficients come last, and the groups last in them
         outputs = [model.logp(), model.dlogp()]
         variables = model.replace_rvs_by_values([model[name] for name in self.names])
         outputs, joined = pm.pytensorf.join_nonshared_inputs(start, [*outputs, *variables], inputs)
         self.function = pm.pytensorf.compile([joined], outputs)
         self.centre = np.concatenate([np.ravel(start[variable.name]) for variable in inputs])
-        self.spread = np.ones(self.centre.size)
-        self.joint_size = self.centre.size - mode.problem.group_count
+        self.size = self.centre.size
+        self.joint_size = self.size - mode.problem.group_count
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
-        logp, gradients = zip(*(self.function(point)[:2] for point in points), strict=True)
+        logp, gradients = zip(*(self.function(self.centre + point)[:2] for point in points), strict=True)
         return np.array(logp), np.array(gradients)
 
     def variables(self, points: Array) -> dict[str, Array]:
-        columns = zip(*(self.function(point)[2:] for point in points), strict=True)
+        columns = zip(*(self.function(self.centre + point)[2:] for point in points), strict=True)
         return {name: np.array(column) for name, column in zip(self.names, columns, strict=True)}
 
 

@@ -1,6 +1,6 @@
 """The same model, written in PyMC.
 
-The coefficients are a flat vector `z`, moved and scaled by their approximate posterior given the
+The coefficients are a flat vector, moved and scaled by their approximate posterior given the
 smoothness. A Potential holds their prior and the Jacobian. This is only a change of variables, but
 it removes the funnels that trouble both NUTS and ADVI.
 """
@@ -16,7 +16,7 @@ from bayesfda.engines.mode import Mode
 from bayesfda.engines.problem import Problem
 from bayesfda.messages import listed, suggestion
 
-COEFFICIENTS = "coefficients"
+COEFFICIENTS, WHITENED = "all coefficients", "whitened coefficients"
 OWN_LIKELIHOOD = "own likelihood"  # marks the draws of a model whose likelihood is the user's
 
 
@@ -81,7 +81,7 @@ def add_predictors(mode: Mode, priors: Mapping[str, Any], with_family: bool = Tr
         pm.Deterministic(OWN_LIKELIHOOD, pt.constant(1.0))
         given |= {place: pt.as_tensor(mode.system.mean(mode.log_lam)[place]) for place in places}
 
-    z = pm.Flat("z", shape=problem.size - len(given) + problem.group_count)
+    z = pm.Flat(WHITENED, shape=problem.size - len(given) + problem.group_count)
     theta, logp = _dense_coefficients(mode, lam, sigma, given, z)
     effects, group_logp = _group_effects(mode, lam, sigma, theta, z[problem.size - len(given) :])
     pm.Potential("coefficient prior", logp + group_logp)

@@ -11,18 +11,21 @@ from scipy.fft import dctn
 from bayesfda.arrays import Array, mesh
 from bayesfda.engines import kernels
 from bayesfda.engines.mode import Mode
+from bayesfda.engines.warp import Warp
 
-DROP = 9.0  # the box ends where the log posterior has fallen this far
+EXTENT = 3.8  # of the box, in standard deviations
 NODES_PER_UNIT = 1.3
 LEAST_NODES = 10
 
 
-def install_series(mode: Mode) -> bool:
+def install_series(mode: Mode, warp: Warp) -> bool:
     """Put a series in the system's packet if it is worth having."""
     free, system = mode.problem.free, mode.system
     if not 1 <= free.size <= 2:
         return False
-    box = np.array([_extent(mode, axis) for axis in range(free.size)])
+    corners = np.outer([-1, 1], [*[-EXTENT] * free.size, EXTENT])
+    low, high = mode.log_lams(warp(corners))[:, free]
+    box = np.column_stack([high + low, high - low]) / 2
     counts = LEAST_NODES + np.ceil(NODES_PER_UNIT * 2 * box[:, 1] * (3 - free.size)).astype(int)
     nodes = mesh([np.cos(np.pi * (np.arange(count) + 0.5) / count) for count in counts])
     log_lam = np.tile(mode.log_lam, (len(nodes), 1))
@@ -49,18 +52,3 @@ def series_error(mode: Mode, log_lam: Array, integrals: Array) -> float:
     series = np.array([kernels.interpolate(mode.system.table, row, slopes) for row in log_lam])
     errors = np.abs((series - integrals) @ [0.5, 0.5 * np.exp(-2 * mode.log_sigma)])
     return float(np.fmax.reduce(errors, initial=0))
-
-
-def _extent(mode: Mode, axis: int) -> tuple[float, float]:
-    """The centre and half-width, in log lam, of the posterior's bulk along one scale."""
-    centre, covariance = mode.hyperparameters, mode.covariance
-    peak, sd = mode.log_posterior(centre)[0], np.sqrt(covariance[axis, axis])
-    ends = []
-    for sign in (-1, 1):
-        distance = 2.5 * sd
-        # The ridge and the axis itself are both followed: a skewed tail may leave the ridge.
-        for direction in (covariance[axis] / sd**2, np.eye(centre.size)[axis]):
-            while mode.log_posterior(centre + sign * distance * direction)[0] > peak - DROP:
-                distance *= 1.2
-        ends.append(mode.log_lam[mode.problem.free[axis]] - 2 * sign * distance)
-    return (ends[0] + ends[1]) / 2, (ends[0] - ends[1]) / 2 + 6 * np.sqrt(covariance[-1, -1])

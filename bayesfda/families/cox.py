@@ -142,7 +142,7 @@ class Cox(Family):
         return total
 
     def sample(self, eta: Array, psi: Array, given: Response, rng: np.random.Generator) -> Array:
-        remaining = rng.exponential(size=eta[0].shape) / np.maximum(super().mean(eta, psi), 1e-300)
+        remaining = rng.exponential(size=eta[0].shape) / np.maximum(super().mean(eta, psi), 1e-100)
         widths = np.append(np.diff(self.breaks)[:-1], np.inf)
         lifetime = np.zeros_like(remaining)
         for width, hazard in zip(widths, np.maximum(self.hazards(psi), 1e-100), strict=True):
