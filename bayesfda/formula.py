@@ -61,7 +61,7 @@ def parse_formula(text: str) -> tuple[Variable, list[Call]]:
         reason = str(error).splitlines()[0][:100] if str(error) else "a syntax error"
         hint = "A random effect is written re(group)." if "|" in text else example
         raise ValueError(f"Cannot read the formula {text!r}: {reason} {hint}") from None
-    sides = [getattr(parsed, side, None) for side in ("lhs", "rhs")]
+    sides: list[Any] = [getattr(parsed, side, None) for side in ("lhs", "rhs")]
     if not all(isinstance(side, formulaic.SimpleFormula) for side in sides):
         raise ValueError(f"The formula {text!r} needs a response, one ~ and terms. {example}")
     left, right = sides

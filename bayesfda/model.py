@@ -80,8 +80,7 @@ class Model:
 
     @cached_property
     def _trainer(self) -> Trainer:
-        inputs = [term.read(self._frame) for term in self._terms]
-        return Trainer(inputs, self._outcome.family, self._outcome.read(self._frame))
+        return Trainer(self._terms, self._outcome, self._frame)
 
     @cached_property
     def _searched(self) -> tuple[tuple[Term, ...], Mode]:

@@ -1,5 +1,6 @@
 """The left side of a model: the response, its family, and the variables that go with it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from bayesfda.families import FAMILIES, Family, Response
 from bayesfda.messages import check_choice, listed
 from bayesfda.stored import Stored
 
-_RULES = {
+_RULES: dict[str, tuple[Callable[[Array], Array], str]] = {
     "weights": (lambda values: values > 0, "positive (rows of weight zero are left out of a fit)"),
     "trials": (lambda values: (values >= 1) & (values % 1 == 0), "whole numbers from 1 up"),
     "event": (lambda values: np.isin(values, (0, 1)), "1 for an event and 0 for a censored time"),

@@ -2,22 +2,28 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from bayesfda.data.frame import Frame
 from bayesfda.engines.design import MAX_DENSE_GROUPS, Design
 from bayesfda.engines.mode import Mode, find_mode
 from bayesfda.engines.problem import Problem
-from bayesfda.families import Family, Response
-from bayesfda.terms.base import Inputs, Term
+from bayesfda.outcome import Outcome
+from bayesfda.terms.base import Term
 
 CLEAR_GAIN = 1.0  # in the log marginal likelihood
 MAX_SEARCHED_SIZE = 1000
-PILOT_ROWS = 20_000
+PILOT_ROWS = 3000
+PILOT_SHARE = 1 / 30  # one more step in size is enough for 30 times the rows
 
 
 class Trainer:
     """Fits the same data with whatever basis sizes the terms have."""
 
-    def __init__(self, inputs: Sequence[Inputs], family: Family, response: Response) -> None:
-        self.inputs, self.family, self.response = inputs, family, response
+    def __init__(self, terms: Sequence[Term], outcome: Outcome, frame: Frame) -> None:
+        self.outcome, self.frame = outcome, frame
+        self.family, self.response = outcome.family, outcome.read(frame)
+        self.inputs = [term.read(frame) for term in terms]
 
     def mode(
         self,
@@ -31,6 +37,18 @@ class Trainer:
         return find_mode(Problem(design, self.family, self.response), near=near)
 
     def search(self, terms: tuple[Term, ...]) -> tuple[tuple[Term, ...], Mode]:
+        rows = len(self.frame)
+        if rows > 4 * PILOT_ROWS and any(term.needs_pilot for term in terms):
+            count = max(PILOT_ROWS, int(PILOT_SHARE * rows))
+            some = self.frame.take(np.sort(np.random.default_rng(0).choice(rows, count, False)))
+            pilots = Trainer(terms, self.outcome, some)._grow(terms)[0]
+            terms = tuple(
+                term.sized_after(pilot, inputs) if term.needs_pilot else term
+                for term, pilot, inputs in zip(terms, pilots, self.inputs, strict=True)
+            )
+        return self._grow(terms)
+
+    def _grow(self, terms: tuple[Term, ...]) -> tuple[tuple[Term, ...], Mode]:
         mode, settled, index = self.mode(terms), 0, 0
         while settled < len(terms):
             best = self._best_growth(terms, index, mode)

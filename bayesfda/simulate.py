@@ -43,7 +43,7 @@ def fgam(
     points: int = 200,
     seed: int | np.random.Generator | None = None,
 ) -> Simulation:
-    """The FGAM simulation of McLean (2012): y is the integral of F(X(t), t) over [0, 1], plus noise.
+    """The simulation of McLean (2012): y is the integral of F(X(t), t) over [0, 1], plus noise.
 
     X is a sum of `terms` pairs sqrt(2) (a cos(pi j t) + b sin(pi j t)) with a, b ~ N(0, 4 / j**2).
     F is "linear" (x t) or the "hill". `snr` is the variance of the mean over that of the noise.

@@ -2,20 +2,20 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from bayesfda.arrays import Array
 
+_CLASSES: dict[str, type] = {}
+
 
 class Stored:
     """Base of every dataclass in a saved fit. Its name and fields are part of the file format."""
 
-    classes: ClassVar[dict[str, type]] = {}
-
     def __init_subclass__(cls) -> None:
-        Stored.classes[cls.__name__] = cls
+        _CLASSES[cls.__name__] = cls
 
 
 def encode(value: Any, arrays: dict[str, Array]) -> Any:
@@ -43,7 +43,7 @@ def decode(value: Any, arrays: Mapping[str, Array]) -> Any:
     match value:
         case {"class": name, "fields": fields}:
             content = {key: decode(item, arrays) for key, item in fields.items()}
-            return Stored.classes[name](**content)
+            return _CLASSES[name](**content)
         case {"array": name}:
             return arrays[name]
         case {"labels": labels}:

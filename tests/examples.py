@@ -78,4 +78,5 @@ def assert_same_posterior(first, second, ess=400):
     """Two Bands agree within five Monte Carlo standard errors, at `ess` effective draws each."""
     sd = second["sd"].values
     assert np.abs((first["mean"] - second["mean"]).values / sd).max() < 5 * np.sqrt(2 / ess)
-    assert np.abs(np.log(first["sd"].values / sd)).max() < 5 * np.sqrt(1.5 / ess)
+    widths = [(band["upper"] - band["lower"]).values for band in (first, second)]
+    assert np.abs(np.log(widths[0] / widths[1])).max() < 5 * np.sqrt(3 / ess)

@@ -57,7 +57,9 @@ def test_pymc_model_has_the_same_log_density(family, formula, options):
         z = point[density.hyper_size :]
         if problem.collapsed:  # the coefficients are then exactly standard normal in z
             z = np.random.default_rng(len(theirs)).normal(size=problem.size + problem.group_count)
-        theirs.append(logp({**values, "whitened coefficients": z}) + 0.5 * problem.collapsed * z @ z)
+        theirs.append(
+            logp({**values, "whitened coefficients": z}) + 0.5 * problem.collapsed * z @ z
+        )
     assert_allclose(np.diff(unwarped(density, points)), np.diff(theirs), atol=1e-4)
 
 
@@ -81,7 +83,11 @@ def test_collapsed_density_is_the_mixed_models_marginal_likelihood():
         return likelihood.logpdf(contrasts.T @ data.y) + prior.logpdf(point).sum()
 
     points = np.random.default_rng(0).normal(0, 3, (6, 3))
-    assert_allclose(np.diff(unwarped(density, points)), np.diff([*map(reference, density.warp(points))]), atol=1e-6)
+    assert_allclose(
+        np.diff(unwarped(density, points)),
+        np.diff([*map(reference, density.warp(points))]),
+        atol=1e-6,
+    )
 
 
 @pytest.mark.parametrize("formula", ["y ~ s(w)", "y ~ af(X)", "y ~ lf(X) + re(id)"])

@@ -10,6 +10,9 @@ from scipy.optimize import minimize_scalar
 
 import bayesfda as bf
 
+# Pareto k is a noisy estimate, and these tests judge the approximation directly.
+pytestmark = pytest.mark.filterwarnings("ignore:The variational approximation has a Pareto k")
+
 
 @pytest.mark.parametrize("family", examples.FAMILIES)
 def test_advi_and_reml_are_close_to_nuts(family):

@@ -61,7 +61,9 @@ def test_loo_matches_the_closed_form_of_a_linear_model():
     exact = stats.t(197, scale=np.sqrt(variance / (1 - leverage))).logpdf(residual / (1 - leverage))
     model = bf.Model("y ~ z", data)
     assert model.fit(seed=0).loo().elpd == pytest.approx(exact.sum(), abs=0.2)
-    assert model.kfold(200, seed=0, method="reml", chains=1).elpd == pytest.approx(exact.sum(), abs=1)
+    assert model.kfold(200, seed=0, method="reml", chains=1).elpd == pytest.approx(
+        exact.sum(), abs=1
+    )
 
 
 def test_compare_prefers_the_better_model(post):
@@ -97,7 +99,7 @@ def test_a_seed_gives_the_same_draws_on_any_number_of_cores(post):
 
 def test_failed_checks_say_what_to_do():
     with pytest.warns(bf.ConvergenceWarning) as caught:
-        post = examples.model(FORMULA).fit(seed=0, draws=30, target_accept=0.02)
+        post = examples.model(FORMULA).fit(seed=0, draws=30, tune=10, target_accept=1e-9)
     text = " ".join(str(warning.message) for warning in caught)
     assert all(advice in text for advice in ("Raise target_accept", "R-hat", "Raise draws"))
     assert caught[0].filename == __file__

@@ -11,7 +11,11 @@ import bayesfda as bf
 
 @pytest.mark.parametrize(
     ("family", "formula"),
-    [("gaussian", "y ~ g + af(X) + re(id)"), ("negative_binomial", "y ~ z + s(w)"), ("cox", "y ~ z")],
+    [
+        ("gaussian", "y ~ g + af(X) + re(id)"),
+        ("negative_binomial", "y ~ z + s(w)"),
+        ("cox", "y ~ z"),
+    ],
 )
 def test_both_engines_give_the_same_posterior(family, formula):
     model = examples.model(formula, family)
@@ -23,13 +27,15 @@ def test_both_engines_give_the_same_posterior(family, formula):
 
 def test_users_priors_give_the_conjugate_posterior():
     data = examples.table(40)
-    priors = {"z": pm.Normal.dist(2, 0.1), "sigma": pm.Uniform.dist(0.999, 1.001)}
+    priors = {"z": pm.Normal.dist(2, 0.1), "sigma": pm.LogNormal.dist(0, 0.001)}
     model = bf.Model("y ~ z", data, priors=priors)
     z = data.z - data.z.mean()
     precision = z @ z + 100
     for method in ("nuts", "advi"):
         slope = model.fit(method, seed=0).summary().loc["z"]
-        assert slope["mean"] == pytest.approx((z @ data.y + 200) / precision, abs=0.1 / precision**0.5)
+        assert slope["mean"] == pytest.approx(
+            (z @ data.y + 200) / precision, abs=0.1 / precision**0.5
+        )
         assert slope["sd"] == pytest.approx(precision**-0.5, rel=0.1)
     assert model.sample_prior(seed=0).summary().loc["z", "mean"] == pytest.approx(2, abs=0.02)
 
@@ -40,7 +46,8 @@ def test_a_prior_on_the_smoothness_is_obeyed():
 
 
 @pytest.mark.parametrize(
-    ("priors", "message"), [({"sgima": pm.HalfNormal.dist()}, "'sigma'"), ({"z": 3}, "distribution")]
+    ("priors", "message"),
+    [({"sgima": pm.HalfNormal.dist()}, "'sigma'"), ({"z": 3}, "distribution")],
 )
 def test_bad_priors_are_named(priors, message):
     with pytest.raises(ValueError, match=message):
@@ -50,7 +57,9 @@ def test_bad_priors_are_named(priors, message):
 def test_stock_advi_works_on_the_pymc_model():
     model = examples.model("y ~ z + s(w)")
     with model.to_pymc():
-        idata = pm.fit(10_000, obj_optimizer=pm.adam(learning_rate=0.003), random_seed=0, progressbar=False).sample(2000, random_seed=0)
+        idata = pm.fit(
+            10_000, obj_optimizer=pm.adam(learning_rate=0.003), random_seed=0, progressbar=False
+        ).sample(2000, random_seed=0)
     examples.assert_same_posterior(model.posterior(idata).predict(), model.fit(seed=0).predict())
 
 

@@ -36,10 +36,19 @@ class Samples(Stored):
     def __post_init__(self) -> None:
         self.values.flags.writeable = self.grid.flags.writeable = False
 
+    @cached_property
+    def counts(self) -> Array:
+        if self.starts is not None:
+            return np.diff(self.starts)
+        counts = np.full(len(self.values), self.grid.size)
+        gappy = np.isnan(self.values.sum(axis=1))
+        counts[gappy] -= np.isnan(self.values[gappy]).sum(axis=1)
+        return counts
+
     def take(self, rows: slice | Array) -> "Samples":
         if self.starts is None or self.columns is None:
             return Samples(self.values[rows], self.grid)
-        counts = np.diff(self.starts)[rows]
+        counts = self.counts[rows]
         starts = np.append(0, np.cumsum(counts))
         kept = np.repeat(self.starts[:-1][rows] - starts[:-1], counts) + np.arange(starts[-1])
         return Samples(self.values[kept], self.grid, self.columns[kept], starts)
@@ -170,15 +179,10 @@ class Curves:
     def is_ragged(self) -> bool:
         return self.samples.starts is not None
 
-    @cached_property
+    @property
     def counts(self) -> Array:
         """The number of observations of each curve."""
-        if self.samples.starts is not None:
-            return np.diff(self.samples.starts)
-        counts = np.full(len(self), self.grid.size)
-        gappy = np.isnan(self.samples.values.sum(axis=1))
-        counts[gappy] -= np.isnan(self.samples.values[gappy]).sum(axis=1)
-        return counts
+        return self.samples.counts
 
     @property
     def shares_grid(self) -> bool:

@@ -115,7 +115,7 @@ class Frame(Stored):
         masks = {}
         for name, column in self.columns.items():
             if isinstance(column, Samples):
-                masks[name] = self.curves(Variable(name)).counts == 0
+                masks[name] = column.counts == 0
             else:
                 masks[name] = column.codes < 0 if isinstance(column, Factor) else pd.isna(column)
         lacking = np.any([np.zeros(len(self), dtype=bool), *masks.values()], axis=0)
@@ -267,8 +267,8 @@ def _match_rows(found: dict[str, Any], order: pd.Index | None) -> tuple[dict[str
     keyed = [name for name, v in found.items() if isinstance(v, Curves) and v.matching == "id"]
     if keyed and bare:
         raise ValueError(
-            f"{keyed[0]!r} came from a long table, so it is matched by id, but {bare[0]!r} has no "
-            f"ids. Pass it as a Series indexed by id, such as table.groupby(id)[{bare[0]!r}].first()."
+            f"{keyed[0]!r} came from a long table, so it is matched by id, but {bare[0]!r} has "
+            f"no ids. Pass a Series indexed by id, such as table.groupby(id)[{bare[0]!r}].first()."
         )
     first = next((name for name in labels if name not in keyed), next(iter(labels or found)))
     index = labels.get(first, getattr(found[first], "ids", pd.RangeIndex(len(found[first]))))
@@ -287,7 +287,7 @@ def _match_rows(found: dict[str, Any], order: pd.Index | None) -> tuple[dict[str
             continue
         if bare or not own.is_unique:
             raise ValueError(
-                f"{name!r} and {first!r} are indexed differently, and their rows cannot be matched. "
+                f"{name!r} and {first!r} are indexed differently, so their rows cannot be matched. "
                 "Index every variable by one unique id, or pass plain arrays in one order."
             )
         positions = own.get_indexer(index)

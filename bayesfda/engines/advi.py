@@ -1,7 +1,7 @@
 """A Gaussian variational approximation, with fixed draws and a quasi-Newton optimiser.
 
 With its draws fixed, the reparameterised ELBO is a smooth function, so the search stops at a small
-gradient. The draws come in opposite pairs with exactly unit covariance: a Gaussian is fitted exactly.
+gradient. The draws come in opposite pairs with unit covariance, so a Gaussian is fitted exactly.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,8 @@ class Target(Protocol):
     """A log density that is roughly standard normal."""
 
     size: int
-    joint_size: int  # how many leading coordinates get a full covariance; the rest are groups
+    hyper_size: int  # the hyperparameters come first
+    joint_size: int  # and the effects of sparse groups after this many coordinates
     is_cheap: bool
 
     def __call__(self, points: Array) -> tuple[Array, Array]: ...
@@ -45,11 +46,15 @@ class Approximation:
 def fit_advi(
     density: Target, options: Options, rng: np.random.Generator
 ) -> tuple[Approximation, dict[str, Any]]:
-    """In a full-rank fit, the effects of sparse groups still get a diagonal covariance."""
-    full_rank = options.approximation != "meanfield"
-    size, joint = density.size, density.joint_size if full_rank else 0
+    """By default the covariance is full for the hyperparameters, and diagonal for the rest.
+
+    The whitened coefficients are close to independent, so more freedom mostly fits the fixed draws.
+    Even in a full-rank fit, sparse groups get a diagonal covariance.
+    """
+    joints = {"meanfield": 0, None: density.hyper_size, "fullrank": density.joint_size}
+    size, joint = density.size, joints[options.approximation]
     below = np.tril_indices(joint, -1)
-    noise = _fixed_draws(size, joint or min(size, 16), density.is_cheap, rng)
+    noise = _fixed_draws(size, max(joint, min(size, 16)), density.is_cheap, rng)
 
     def unpack(x: Array) -> Approximation:
         lower = np.zeros((joint, joint))

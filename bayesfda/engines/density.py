@@ -76,7 +76,7 @@ class CollapsedDensity(Density):
     """For a Gaussian response: the coefficients are integrated out, and then drawn exactly."""
 
     name, kernel = "collapsed", kernels.collapsed_density
-    tune, target_accept = 400, 0.9
+    tune, target_accept = 200, 0.88
 
     def __init__(self, mode: Mode) -> None:
         super().__init__(mode)
@@ -104,7 +104,7 @@ class WhitenedDensity(Density):
     """For any family: the coefficients are standardised by their Laplace approximation."""
 
     name, kernel = "whitened", kernels.whitened_density
-    tune, target_accept = 250, 0.85
+    tune, target_accept = 150, 0.85
 
     def __init__(self, mode: Mode) -> None:
         super().__init__(mode)

@@ -303,7 +303,7 @@ def interpolate(table: Array, log_lam: Array, slopes: Array) -> tuple[float, flo
 
 @kernel
 def collapsed_density(table: Array, x: Array, gradient: Array) -> float:
-    """The log posterior of the warped (log tau, log sigma), with every coefficient integrated out."""
+    """The log posterior of the warped (log tau, log sigma), with the coefficients gone."""
     free, (log_lam, log_sigma) = integers(table, FREE), _scales(table, x)
     slopes = np.zeros((2, len(log_lam)))
     log_det, squares = interpolate(table, log_lam, slopes)

@@ -129,7 +129,9 @@ def _choose_scales(mode: Mode, criterion: Criterion, scan: bool) -> Mode:
     if scan and problem.free.size:
         # A fine ripple shows only at a far larger tau, so each block's scales are moved in turn.
         owners = [problem.scales[k][:2] for k in problem.free]
-        moves = [s * np.array([o == own for o in owners]) for own in dict.fromkeys(owners) for s in SCAN]
+        moves = [
+            s * np.array([o == own for o in owners]) for own in dict.fromkeys(owners) for s in SCAN
+        ]
         start, level = max((_start_at(mode, move) for move in moves), key=lambda found: found[1])
         if level > _start_at(mode, 0.0)[1] + 0.1:
             mode = max(mode, _optimise(mode, criterion, start), key=lambda m: m.score)
@@ -223,9 +225,7 @@ def _meet_df(mode: Mode) -> Mode:
     return replace(mode, log_lam=log_lam)
 
 
-def _iterate(
-    problem: Problem, fixed: Array, log_lam: Array, choose: Callable[..., Mode]
-) -> Mode:
+def _iterate(problem: Problem, fixed: Array, log_lam: Array, choose: Callable[..., Mode]) -> Mode:
     """Penalised IRLS, with the scales chosen anew on each quadratic."""
     values, edf = np.zeros(problem.size + problem.group_count), 0.0
     for step in range(MAX_ROUNDS):

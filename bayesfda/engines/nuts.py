@@ -21,6 +21,7 @@ STATISTICS = {
     "step_size": "step_size",
     "mean_tree_accept": "acceptance_rate",
 }
+HOPELESS_DIVERGENCES = 10  # after one careful run, a slower one would not cure this many
 CAREFUL_ACCEPT = (0.97, 0.995)
 
 
@@ -40,7 +41,8 @@ def sample_model(
     targets = (target_accept, *CAREFUL_ACCEPT)
     for target in targets if options.target_accept is None else (options.target_accept,):
         draws, statistics = _run(model, options, options.tune or tune, target, rng)
-        if not statistics["diverging"].any():
+        divergences = statistics["diverging"].sum()
+        if not divergences or (target > target_accept and divergences > HOPELESS_DIVERGENCES):
             break
     return draws, statistics
 

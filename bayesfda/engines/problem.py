@@ -50,6 +50,8 @@ class Problem:
     response: Response
     scales: list[Scale] = field(init=False, default_factory=list)
     groups: list[Groups] = field(init=False, default_factory=list)
+    penalties: Array = field(init=False)  # (scales, theta)
+    fixed: Array = field(init=False)  # the part of the prior precision that no tau scales
     separated: bool = field(init=False, default=False)
 
     def __post_init__(self) -> None:

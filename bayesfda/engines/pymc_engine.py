@@ -12,7 +12,7 @@ from bayesfda.engines.advi import sample_advi
 from bayesfda.engines.mode import Mode
 from bayesfda.engines.nuts import STATISTICS, sample_model
 from bayesfda.engines.options import Options
-from bayesfda.engines.pymc_model import COEFFICIENTS, OWN_LIKELIHOOD
+from bayesfda.engines.pymc_model import COEFFICIENTS, OWN_LIKELIHOOD, WHITENED
 from bayesfda.engines.sample import Sample
 from bayesfda.fit import Fit
 
@@ -35,7 +35,7 @@ def _names(mode: Mode) -> list[str]:
 
 
 def sample_from(
-    draws: Mapping[str, Any], mode: Mode, chains: int, own_sigma: bool = True
+    draws: Mapping[Any, Any], mode: Mode, chains: int, own_sigma: bool = True
 ) -> Sample:
     """From the model's variables by name. Without `own_sigma`, sigma stays at its mode."""
     problem = mode.problem
@@ -57,17 +57,22 @@ class _PymcTarget:
         import pymc as pm
 
         self.names, start = _names(mode), model.initial_point()
-        inputs = model.value_vars  # the whitened coefficients come last, and the groups last in them
+        inputs = (
+            model.value_vars
+        )  # the whitened coefficients come last, and the groups last in them
         outputs = [model.logp(), model.dlogp()]
         variables = model.replace_rvs_by_values([model[name] for name in self.names])
         outputs, joined = pm.pytensorf.join_nonshared_inputs(start, [*outputs, *variables], inputs)
         self.function = pm.pytensorf.compile([joined], outputs)
         self.centre = np.concatenate([np.ravel(start[variable.name]) for variable in inputs])
         self.size = self.centre.size
+        self.hyper_size = self.size - start[WHITENED].size
         self.joint_size = self.size - mode.problem.group_count
 
     def __call__(self, points: Array) -> tuple[Array, Array]:
-        logp, gradients = zip(*(self.function(self.centre + point)[:2] for point in points), strict=True)
+        logp, gradients = zip(
+            *(self.function(self.centre + point)[:2] for point in points), strict=True
+        )
         return np.array(logp), np.array(gradients)
 
     def variables(self, points: Array) -> dict[str, Array]:

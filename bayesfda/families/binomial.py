@@ -1,7 +1,7 @@
 """The binomial likelihood."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import gammaln
@@ -19,7 +19,7 @@ class Binomial(Family):
     name = "binomial"
     links = UNIT_LINKS
     support = (0.0, 1.0)
-    extra_role = "trials"
+    extra_role: ClassVar[str | None] = "trials"
     can_separate = True
 
     @staticmethod

@@ -20,7 +20,7 @@ MAX_CLASSES = 50
 
 @dataclass(frozen=True, eq=False)
 class Categorical(Family):
-    """One of several `labels`. Each but the first has a predictor: its log odds against that one."""
+    """One of several `labels`. Each but the first has a predictor: its log odds to the first."""
 
     labels: tuple[str, ...] = ()
 

@@ -51,10 +51,10 @@ class Quantity:
                 f"The draws would be {size:,.0f} numbers; the limit is {MAX_DRAWN:,}. Ask for "
                 "fewer rows or points, or fit with fewer draws."
             )
-        parts, result = self._parts(), None
+        parts, result = self._parts(), np.empty(0)
         with job(progress=None):
             for rows, values in zip(parts, in_parallel(self.compute, parts, "Draws"), strict=True):
-                if result is None:
+                if not rows.start:
                     result = np.empty((self.rows, *values.shape[1:]), values.dtype)
                 result[rows] = values
         values = np.moveaxis(np.reshape(result, (*self.shape, self.chains, -1)), (-2, -1), (0, 1))

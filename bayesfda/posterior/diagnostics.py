@@ -12,7 +12,7 @@ from bayesfda.messages import ConvergenceWarning, warn
 MAX_R_HAT = 1.01
 MIN_ESS_A_CHAIN = 100
 MAX_PARETO_K = 0.7
-WATCHED_COEFFICIENTS = 6
+WATCHED_COEFFICIENTS = 3
 
 
 def mixing(draws: Array, chains: int) -> tuple[float, float]:

@@ -61,7 +61,7 @@ def informed_directions(block: Block, fit: BlockFit, tested: Array, rows: int) -
 
 
 def wald_test(draws: Array, residual_df: float | None) -> tuple[float, float, float]:
-    """The statistic, df and p for a mean of zero. With `residual_df`, an F and not a chi-squared."""
+    """The statistic, df and p for a mean of zero: an F test with `residual_df`, else chi2."""
     rank, count = draws.shape
     if not rank:
         return 0.0, 0.0, 1.0

@@ -120,7 +120,9 @@ class Posterior:
         support: tuple[float, float] = (-np.inf, np.inf),
     ) -> Quantity:
         """``values(eta, given, rows)`` for each row of the frame. Incomplete rows get NaN."""
-        lacking, missing = frame.incomplete() if frame is not self.frame else (np.zeros(0), "")
+        lacking, missing = (
+            frame.incomplete() if frame is not self.frame else (np.zeros(0, bool), "")
+        )
         whole = frame
         if missing:
             if lacking.all():
@@ -268,9 +270,12 @@ class Posterior:
     def residuals(self) -> xr.Dataset:
         """Each training row's `fitted` predictor and its scaled `deviance` residual."""
         self._check_has_likelihood()
+        if self.family.classes:
+            raise ValueError(
+                "Classes have no signed residuals. Check them with sample_predictive()."
+            )
         eta, score, deviance = self._at_mean()
-        # With several predictors, these are the last class's.
-        variables = {"fitted": eta[-1], "deviance": np.sign(score[-1]) * np.sqrt(deviance)}
+        variables = {"fitted": eta[0], "deviance": np.sign(score[0]) * np.sqrt(deviance)}
         return xr.Dataset({k: ("obs", v) for k, v in variables.items()}, {"obs": self.frame.index})
 
     def log_likelihood(self, data: Any = None) -> xr.DataArray:
@@ -319,7 +324,8 @@ class Posterior:
         from bayesfda.plots.posterior import plot_posterior
 
         terms = self.terms if label is None else (self._predictor.term(label),)
-        return plot_posterior(self, terms, prob, simultaneous, residuals=label is None)
+        residuals = label is None and not self.family.classes
+        return plot_posterior(self, terms, prob, simultaneous, residuals)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file. It holds the training data too."""

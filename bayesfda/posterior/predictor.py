@@ -38,10 +38,12 @@ class Predictor:
     def total(self, terms: Sequence[Term], blocks: list[Block], rows: slice) -> Array:
         """The sum of the terms' blocks on some rows: shape (predictors, rows, draws)."""
         fits = [fit for term in terms for fit in self.fits(term)]
-        total = np.zeros((rows.stop - rows.start, self.fit.intercept.size)) if not blocks else None
-        for block, fit in zip(blocks, fits, strict=True):
-            part = block.apply(fit.draws(self.fit.seed), rows)
-            total = part if total is None else np.add(total, part, out=total)
+        parts = (
+            b.apply(fit.draws(self.fit.seed), rows) for b, fit in zip(blocks, fits, strict=True)
+        )
+        total = next(parts, np.zeros((rows.stop - rows.start, self.fit.intercept.size)))
+        for part in parts:
+            total += part
         return np.reshape(total, (-1, *self.fit.intercept.shape)).transpose(1, 0, 2)
 
     def on(
@@ -65,6 +67,7 @@ class Predictor:
         """Values on the scale of the predictors, with a last axis for the class if there is one."""
         rows = int(np.prod([len(values) for values in axes.values()]))
         if self.classes:
+            axes = {f"{a}_" if a == "class" else a: values for a, values in axes.items()}
             axes = {**axes, "class": np.array(self.classes)}
         return Quantity(
             axes,

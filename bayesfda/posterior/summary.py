@@ -14,20 +14,20 @@ from bayesfda.posterior.bands import pointwise
 class Summary(pd.DataFrame):  # type: ignore[misc]
     """A DataFrame that prints the notes in ``attrs["notes"]`` under itself."""
 
-    def _under(self, table: str) -> str:
-        notes = "\n".join(self.attrs.get("notes", ()))
-        return table if table.endswith(notes) else f"{table}\n\n{notes}"
-
     def __repr__(self) -> str:
-        return self._under(super().__repr__())
+        return self.to_string(max_rows=100, float_format=_short)
 
     def to_string(self, *args: Any, **kwargs: Any) -> Any:
         text = super().to_string(*args, **kwargs)
-        return text and self._under(text)
+        return text and "\n".join([text, "", *self.attrs.get("notes", ())])
 
     def _repr_html_(self) -> str:
         notes = "<br>".join(map(html.escape, self.attrs.get("notes", ())))
         return f"{self.to_html(max_rows=60)}<p>{notes}</p>"
+
+
+def _short(value: float) -> str:
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else f"{value:#.4g}"
 
 
 def summarise(fit: Fit, prob: float, notes: list[str]) -> Summary:
@@ -48,7 +48,8 @@ def _verdict(fit: Fit) -> str:
     if "r_hat" in found:
         return (
             f"{method}, {fit.chains} chains of {fit.count // fit.chains} draws: R-hat at most "
-            f"{found['r_hat']:.3f}, ESS at least {found['ess']:.0f}, {found['divergences']} divergences."
+            f"{found['r_hat']:.3f}, ESS at least {found['ess']:.0f}, "
+            f"{found['divergences']} divergences."
         )
     if "pareto_k" in found:
         return f"{method}, {found['steps']} steps: Pareto k {found['pareto_k']:.2f}."

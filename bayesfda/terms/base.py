@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class Term(Stored, ABC):
         return False
 
     def observed(self, inputs: Inputs) -> dict[str, Array]:
-        """Where the data lie on the effect's axes, for plots. Curves give (curves, points) arrays."""
+        """Where the data lie on the effect's axes. Curves give arrays of (curves, points)."""
         return {}
 
     def growths(self) -> list[tuple[int, ...]]:
@@ -80,6 +80,15 @@ class Term(Stored, ABC):
 
     def grown(self, growth: tuple[int, ...], inputs: Inputs) -> "Term":
         """The term with a larger basis, given one of `growths` and the training inputs."""
+        raise NotImplementedError
+
+    @property
+    def needs_pilot(self) -> bool:
+        """Whether trying its `growths` costs so much that, on large data, a subsample must do."""
+        return False
+
+    def sized_after(self, pilot: Self, inputs: Inputs) -> Self:
+        """The term one size larger than `pilot`, with no growths left."""
         raise NotImplementedError
 
     def as_multiplier(self, inputs: Inputs) -> "Term":

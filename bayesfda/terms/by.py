@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -84,6 +84,13 @@ class By(Term):
 
     def grown(self, growth: tuple[int, ...], inputs: Inputs) -> Term:
         return replace(self, inner=self.inner.grown(growth, inputs[:-1]))
+
+    @property
+    def needs_pilot(self) -> bool:
+        return self.inner.needs_pilot
+
+    def sized_after(self, pilot: Self, inputs: Inputs) -> Self:
+        return replace(self, inner=self.inner.sized_after(pilot.inner, inputs[:-1]))
 
     def curved(self) -> Array:
         return np.tile(self.inner.curved(), len(self.coding.levels) or 1)

@@ -68,8 +68,8 @@ def _read_training_curves(
     if latent or (latent is None and curves.is_sparse):
         cause = "latent=True" if latent else f"{curve} is sparse, and so"
         raise ValueError(
-            f"{cause} needs the curves to be inferred jointly with the response, which this version "
-            "cannot do. latent=False plugs in interpolated curves, and gives bands that are too "
+            f"{cause} needs the curves to be inferred jointly with the response, which this "
+            "version cannot do. latent=False plugs in interpolated curves; its bands are too "
             "narrow where the curves are noisy or have few points."
         )
     reader = CurveReader.learn(str(curve), curves, check_whole("deriv", deriv, 0, 4))
@@ -185,12 +185,13 @@ class AdditiveFunctional(Functional):
         if transform:
             quantiles = QuantileTransform.learn(values)
             values, span = quantiles(values), (0.0, 1.0)
+            remarks += ("x is the quantile of X(t) among the training curves at the same t.",)
         kx, kt = per_margin("k", k, 2)
-        steps = slice(None if df is None else 1)
-        x_sizes = sizes_to_try(kx, kinds[0], X_LADDER[steps], count_distinct(values.ravel()))
+        count = None if df is None else 1
+        x_sizes = sizes_to_try(kx, kinds[0], X_LADDER[:count], count_distinct(values.ravel()))
         margins = (
             Basis.build("x", *span, kinds[0], x_sizes),
-            _t_margin(reader, kinds[1], period, kt, T_LADDER[steps], None),
+            _t_margin(reader, kinds[1], period, kt, T_LADDER[:count], None),
         )
         constant = kinds[0].order > 1 and _has_constant_integral(values, reader.weights)
         unset = np.zeros(0)

@@ -144,6 +144,10 @@ class Linear(Term):
         names = tuple(map(":".join, itertools.product(*(c.names for c in self.codings))))
         return [DenseBlock(self.label, DiagonalPrior.flat(len(names)), compute, names, self.centre)]
 
+    def observed(self, inputs: Inputs) -> dict[str, Array]:
+        pairs = zip(self.codings, inputs, strict=True)
+        return {c.axis: np.array(c.levels)[values] if c.levels else values for c, values in pairs}
+
     def effect(self, at: Mapping[str, Any], deriv: Mapping[str, int]) -> Effect:
         axes, values = {}, []
         for coding in self.codings:

@@ -20,7 +20,8 @@ from bayesfda.terms.spline import (
     span_of,
 )
 
-LADDERS = {1: (20, 40, 80, 160, 320), 2: (8, 12, 17, 25), 3: (5, 7, 10)}
+# A search starts at the first size. Ten functions replace twenty only for a very smooth truth.
+LADDERS = {1: (20, 10, 40, 80, 160, 320), 2: (8, 12, 17, 25), 3: (5, 7, 10)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,7 +40,8 @@ def sizes_to_try(
     """`k` if given, else the steps of `ladder` that `distinct` values can support."""
     if k is not None:
         return (k,)
-    sizes = sorted({max(min(size, distinct + kind.degree - 1), kind.smallest) for size in ladder})
+    capped = (max(min(size, distinct + kind.degree - 1), kind.smallest) for size in ladder)
+    sizes = list(dict.fromkeys(capped))
     if df is None:
         return tuple(sizes)
     return (next((size for size in sizes if size >= 3 * check_between("df", df, 0)), sizes[-1]),)
@@ -55,7 +56,7 @@ class SplineTerm(Term):
     centre: Array
 
     # The search looks this many sizes ahead, since a fine ripple is invisible at coarse sizes.
-    lookahead: ClassVar[int] = 3
+    lookahead: ClassVar[int] = 4
 
     def __post_init__(self) -> None:
         if (size := prod(margin.size for margin in self.margins)) > MAX_COLUMNS:
@@ -128,10 +129,22 @@ class SplineTerm(Term):
             <= MAX_SEARCHED_COLUMNS
         ]
 
-    def grown(self, growth: tuple[int, ...], inputs: Inputs) -> Self:
+    def _grown_margins(self, growth: tuple[int, ...]) -> tuple[Basis, ...]:
         pairs = zip(self.margins, growth, strict=True)
-        margins = tuple(margin.grown(steps) if steps else margin for margin, steps in pairs)
-        return replace(self, margins=margins).centred(inputs)
+        return tuple(margin.grown(steps) if steps else margin for margin, steps in pairs)
+
+    def grown(self, growth: tuple[int, ...], inputs: Inputs) -> Self:
+        return replace(self, margins=self._grown_margins(growth)).centred(inputs)
+
+    @property
+    def needs_pilot(self) -> bool:
+        return len(self.margins) > 1 and bool(self.growths())
+
+    def sized_after(self, pilot: Self, inputs: Inputs) -> Self:
+        margins = pilot._grown_margins(
+            max(pilot.growths(), key=sum, default=(0,) * len(self.margins))
+        )
+        return replace(self, margins=tuple(replace(m, larger=()) for m in margins)).centred(inputs)
 
     def notes(self) -> list[str]:
         sizes = [margin.size for margin in self.margins]
