@@ -1,11 +1,12 @@
 """Bases of one variable, rotated so that their roughness penalty is diagonal."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from math import factorial
 
 import numba
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.interpolate import BSpline
 
 from bayesfda.arrays import Array
@@ -13,6 +14,7 @@ from bayesfda.messages import check_choice, check_whole
 from bayesfda.stored import Stored
 
 MAX_SIZE = 1000
+CROWDED = 0.2  # knots are uneven if 90% of the values lie in less than this share of the range
 PENALTIES = ("difference", "derivative")
 
 
@@ -46,31 +48,33 @@ class Basis(Stored):
 
     Function 0 is the constant 1. Unless the basis is periodic, the next ``order - 1`` are
     polynomials with no roughness, and every function continues as a straight line outside.
-    `larger` lists the sizes that a search may still try.
+    `larger` lists the other sizes that a search may still try.
 
-    >>> Basis.build("t", 0, 1, BasisKind(), sizes=(6,)).roughness.round(1)
-    array([ 0. ,  0. ,  0.4,  2.9,  7.6, 13.1])
+    >>> Basis.build("t", 0, 1, BasisKind(), sizes=(6,)).roughness > 0
+    array([False, False,  True,  True,  True,  True])
     """
 
     axis: str
     low: float
     high: float
     kind: BasisKind
-    rotation: Array  # from these functions to B-splines on equal steps, or to sines and cosines
+    rotation: Array  # from these functions to B-splines, or to sines and cosines
     roughness: Array
     larger: tuple[int, ...] = ()
+    spacing: Array | None = None  # see `uneven_spacing`
 
     @classmethod
     def build(
-        cls, axis: str, low: float, high: float, kind: BasisKind, sizes: tuple[int, ...]
-    ) -> "Basis":
-        rotation, roughness = _diagonalise(
-            kind, check_whole("k", sizes[0], kind.smallest, MAX_SIZE)
-        )
-        return cls(axis, float(low), float(high), kind, rotation, roughness, sizes[1:])
+        cls, axis: str, low: float, high: float, kind: BasisKind, sizes: tuple[int, ...],
+        spacing: Array | None = None,
+    ) -> "Basis":  # fmt: skip
+        size = check_whole("k", sizes[0], kind.smallest, MAX_SIZE)
+        rotation, roughness = _diagonalise(kind, size, None if spacing is None else tuple(spacing))
+        return cls(axis, float(low), float(high), kind, rotation, roughness, sizes[1:], spacing)
 
     def grown(self, steps: int = 1) -> "Basis":
-        return Basis.build(self.axis, self.low, self.high, self.kind, self.larger[steps - 1 :])
+        sizes = self.larger[steps - 1 :]
+        return Basis.build(self.axis, self.low, self.high, self.kind, sizes, self.spacing)
 
     @property
     def size(self) -> int:
@@ -107,17 +111,41 @@ class Basis(Stored):
         values = np.zeros((rows, len(self.rotation), x.shape[1]))
         points = np.ascontiguousarray(x, dtype=float).view()
         points.flags.writeable = False  # one array type, so the kernel compiles once
-        _add_bsplines(points, self.low, self.high, _pieces(self.kind.degree), values)
+        if self.spacing is None:
+            _add_bsplines(points, self.low, self.high, _pieces(self.kind.degree), values)
+        else:
+            knots = self.low + (self.high - self.low) * self._spline.t
+            _add_uneven_bsplines(points, knots, self.kind.degree, values)
         return values
 
     @cached_property
     def _spline(self) -> BSpline:
-        return _unit_spline(self.rotation, self.kind.degree)
+        return _unit_spline(self.rotation, self.kind.degree, self.spacing)
 
 
-def _unit_spline(coefficients: Array, degree: int) -> BSpline:
-    knots = np.arange(-degree, len(coefficients) + 1) / (len(coefficients) - degree)
-    return BSpline(knots, coefficients, degree)
+def uneven_spacing(values: Array, low: float, high: float, kind: BasisKind) -> Array | None:
+    """Where knots should lie in [0, 1], if skew or outliers leave most of the range nearly empty.
+
+    They follow a blend of the values' quantiles and of steps that grow away from the median.
+    """
+    some = (values[:: 1 + values.size // 50_000].ravel() - low) / (high - low)
+    bottom, lower, median, upper, top = np.quantile(some, [0.05, 0.25, 0.5, 0.75, 0.95])
+    if kind.periodic or kind.penalty != "difference" or kind.order > 2 or top - bottom > CROWDED:
+        return None
+    scale = (upper - lower) / 2 or (top - bottom) / 2 or 1.0
+    ends = np.arcsinh([-median / scale, (1 - median) / scale])
+    growing = median + scale * np.sinh(np.linspace(ends[0], ends[1], 400))
+    quantiles = np.quantile(np.unique(some), np.linspace(0, 1, 600))
+    return np.quantile(np.unique(np.append(growing, quantiles).clip(0, 1)), np.linspace(0, 1, 201))
+
+
+def _unit_spline(coefficients: Array, degree: int, spacing: ArrayLike | None = None) -> BSpline:
+    inner = np.linspace(0, 1, len(coefficients) - degree + 1)
+    if spacing is not None:
+        inner = np.interp(inner, np.linspace(0, 1, np.size(spacing)), np.asarray(spacing))
+    outside, steps = np.arange(1, degree + 1), np.diff(inner)
+    knots = [inner[0] - outside[::-1] * steps[0], inner, inner[-1] + outside * steps[-1]]
+    return BSpline(np.concatenate(knots), coefficients, degree)
 
 
 def _fourier(u: Array, size: int, deriv: int) -> Array:
@@ -129,14 +157,24 @@ def _fourier(u: Array, size: int, deriv: int) -> Array:
     )
 
 
-@cache
-def _diagonalise(kind: BasisKind, size: int) -> tuple[Array, Array]:
+@lru_cache(maxsize=64)
+def _diagonalise(
+    kind: BasisKind, size: int, spacing: tuple[float, ...] | None
+) -> tuple[Array, Array]:
     if kind.basis == "fourier":
         size += 1 - size % 2  # sines and cosines come in pairs
         return np.eye(size), ((np.arange(size) + 1) // 2) ** (2.0 * kind.order)
     wrap = kind.degree if kind.periodic else 0
     tied = np.eye(size)[np.arange(size + wrap) % size]
-    if kind.penalty == "difference":
+    centres = np.linspace(-1, 1, size)
+    if spacing is not None:
+        # Changes of slope, each over its own step: lines stay free, and long steps stay smooth.
+        knots = _unit_spline(tied, kind.degree, spacing).t
+        centres = np.convolve(knots[1:-1], np.ones(kind.degree) / kind.degree, "valid")
+        root, steps = np.diff(tied, axis=0), np.diff(centres)[:, None]
+        if kind.order == 2:
+            root = np.diff(root / steps, axis=0) * np.sqrt(steps[1:] * steps[:-1])
+    elif kind.penalty == "difference":
         ring = np.eye(size)[np.arange(size + kind.periodic * kind.order) % size]
         root = np.diff(ring, kind.order, axis=0)
     else:
@@ -146,7 +184,7 @@ def _diagonalise(kind: BasisKind, size: int) -> tuple[Array, Array]:
         root = _unit_spline(tied, kind.degree)(u, nu=kind.order) / segments**kind.order
         root *= np.sqrt(np.tile(weights, segments) / 2)[:, None]
     free = 1 if kind.periodic else kind.order
-    polynomials, triangle = np.linalg.qr(np.vander(np.linspace(-1, 1, size), free, increasing=True))
+    polynomials, triangle = np.linalg.qr(np.vander(centres, free, increasing=True))
     _, singular, directions = np.linalg.svd(root, full_matrices=False)
     rough = slice(size - free - 1, None, -1)
     rotation = np.hstack([polynomials * np.sign(np.diag(triangle)), directions[rough].T])
@@ -184,3 +222,28 @@ def _add_bsplines(
                     slope = slope * u + value
                     value = value * u + coefficient
                 out[target, segment + j, column] += value + excess * slope
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _add_uneven_bsplines(x: Array, knots: Array, degree: int, out: Array) -> None:
+    """By the Cox-de Boor recursion, carrying slopes for the straight continuation."""
+    last, value, slope = len(knots) - degree - 1, np.zeros(degree + 2), np.zeros(degree + 2)
+    for row in range(x.shape[0]):
+        target = min(row, out.shape[0] - 1)
+        for column in range(x.shape[1]):
+            inside = min(max(x[row, column], knots[degree]), knots[last])
+            span = max(min(np.searchsorted(knots, inside) - 1, last - 1), degree)
+            value[:], slope[:] = 0.0, 0.0
+            value[0] = 1.0
+            for order in range(1, degree + 1):
+                for j in range(order - 1, -1, -1):
+                    left, right = knots[span + j + 1 - order], knots[span + j + 1]
+                    share = value[j] / (right - left)
+                    value[j + 1] += share * (inside - left)
+                    value[j] = share * (right - inside)
+                    if order == degree:
+                        slope[j + 1] += degree * share
+                        slope[j] -= degree * share
+            for j in range(degree + 1):
+                excess = x[row, column] - inside
+                out[target, span - degree + j, column] += value[j] + excess * slope[j]

@@ -17,6 +17,8 @@ class BlockFit(Stored):
     scales: Array
     flat: int  # unpenalised coefficients in each predictor
     scale_edf: Array  # (predictors, scales): the penalised coefficients' degrees of freedom
+    aliases: Array  # (coefficients, aliases): combinations of columns that were zero in training
+    likelihood_ratios: Array  # of a random effect against none, for each predictor
 
     def draws(self, seed: int) -> BlockDraws:
         return BlockDraws(self.coefficients, self.scales, seed)
@@ -33,6 +35,7 @@ class Fit(Stored):
     method: str
     chains: int
     intercept: Array  # (predictors, draws), for the centred columns
+    aliases: Array  # the intercept's share in each of the blocks' aliases
     blocks: tuple[BlockFit, ...]
     psi: Array
     scalars: dict[str, Array]

@@ -25,6 +25,8 @@ def cross_validate(
     if isinstance(folds, Integral):
         labels = rng.permutation(rows) % check_whole("folds", folds, 2, rows)
     else:
+        if isinstance(folds, pd.Series) and folds.index.is_unique:
+            folds = folds.reindex(frame.index)
         labels = pd.factorize(np.ravel(folds))[0]
     if len(labels) != rows or labels.max() < 1 or labels.min() < 0:
         raise ValueError(f"folds must be a number, or label each of the {rows} rows that are used.")
@@ -37,7 +39,14 @@ def cross_validate(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ExtrapolationWarning)  # some fold holds the extremes
         for fold in range(labels.max() + 1):
-            held_out[labels == fold] = density(fit_to(labels != fold), frame.take(labels == fold))
+            held = labels == fold
+            try:
+                held_out[held] = density(fit_to(~held), frame.take(held))
+            except ValueError as error:
+                raise ValueError(
+                    f"Fold {fold + 1} cannot be predicted from the others. {error} Merge rare "
+                    "levels, or give folds= labels that spread each level over the folds."
+                ) from None
     whole = fit_to(np.ones(rows, dtype=bool))
     elpd_i = xr.DataArray(held_out, coords=[("obs", frame.index)])
     optimism = density(whole, frame) - elpd_i

@@ -69,3 +69,14 @@ def test_knots_at_the_data_give_scipys_smoothing_spline():
     formula = f"y ~ s(w, k=32, penalty='derivative', df={np.trace(hat) - 1})"
     fitted = bf.Model(formula, {"y": y, "w": w}).fit("reml").predict()["mean"]
     assert_allclose(fitted, y @ hat, atol=1e-6)
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+def test_uneven_bsplines_are_scipys_and_keep_lines_free(degree):
+    spacing = np.linspace(0, 1, 201) ** 3
+    basis = Basis.build("x", 2, 7, BasisKind(degree=degree), (12,), spacing)
+    x = np.random.default_rng(0).uniform(0, 9, 200)
+    inside = (x > 2) & (x < 7)
+    assert_allclose(basis(x)[inside], basis._spline((x[inside] - 2) / 5), atol=1e-12)
+    assert_allclose(basis(x, 1), (basis(x + 1e-7) - basis(x - 1e-7)) / 2e-7, atol=1e-4)
+    assert np.corrcoef(basis(x)[:, 1], x)[0, 1] == pytest.approx(1, abs=1e-12)

@@ -19,12 +19,15 @@ CASES += [
     ("binomial", "y ~ s(w, by=g, k=5)", {"link": "cloglog"}),
     ("beta", "y ~ z", {"link": "probit"}),
     ("cox", "y ~ z", {"weights": "v"}),
+    ("cox", "rounded ~ z", {}),
 ]
 
 
 def prepared(family, formula, options):
     crossed = "site" in formula
     data = examples.table(900 if crossed else 150, family, groups=220 if crossed else 12)
+    if "rounded" in formula:
+        data["rounded"] = np.ceil(4 * data.y)
     model = examples.model(formula, family, data, **options)
     density = density_at(model._searched[1])
     return model, density, np.random.default_rng(1).uniform(-1, 1, (3, density.size))

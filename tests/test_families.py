@@ -155,3 +155,24 @@ def test_a_labelled_binary_response_models_its_second_level():
     named = bf.Model("y ~ z", data.assign(y=np.where(data.y, "yes", "no")), "bernoulli").fit(seed=0)
     assert_allclose(named.predict()["mean"], coded.predict()["mean"])
     assert "probability of 'yes'" in str(named.summary())
+
+
+@pytest.mark.parametrize(("per_unit", "last"), [(3, 5), (12, 24), (100, 300)])
+def test_rounded_lifetimes_give_unbiased_effects_and_curves(per_unit, last):
+    rng = np.random.default_rng(0)
+    z = rng.standard_normal(2000)
+    time = np.ceil(per_unit * rng.exponential(np.exp(-z)))
+    data = {"t": np.minimum(time, last), "seen": pd.array(time <= last), "z": z}
+    post = bf.Model("t ~ z", data, "cox", event="seen").fit(seed=0)
+    slope, band = post.summary().loc["z"], post.survival({"z": [0]}, at=[1, 2, last])
+    assert abs(slope["mean"] - 1) < 3.5 * slope["sd"]
+    assert (abs(band["mean"] - np.exp(-band.t / per_unit)) < 3.5 * band["sd"]).all()
+
+
+def test_lifetimes_far_from_zero():
+    rng = np.random.default_rng(0)
+    z = rng.standard_normal(400)
+    post = bf.Model("t ~ z", {"t": 80 * rng.exponential(np.exp(-z)) ** 0.1, "z": z}, "cox").fit(
+        seed=0
+    )
+    assert abs(post.summary().loc["z", "mean"] - 1) < 3.5 * post.summary().loc["z", "sd"]

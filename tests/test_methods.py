@@ -20,10 +20,11 @@ def test_advi_and_reml_are_close_to_nuts(family):
     nuts = model.fit(seed=0).predict(kind="link")
     post = model.fit("advi", seed=0)
     assert post.diagnostics["converged"]
+    # REML takes the variances as known, and so is not held to ADVI's standard.
     for method, tolerance in ((post, 0.1), (model.fit("reml", seed=0), 0.25)):
         band = method.predict(kind="link")
         assert (abs(band["mean"] - nuts["mean"]) / nuts["sd"]).mean() < tolerance
-        assert abs(band["sd"] / nuts["sd"] - 1).mean() < 0.1
+        assert abs(band["sd"] / nuts["sd"] - 1).mean() < tolerance
 
 
 @pytest.mark.parametrize(
@@ -49,8 +50,11 @@ def test_every_method_gives_a_whole_posterior(family, options, tmp_path):
 
 
 def test_advi_warns_when_it_is_stopped_early():
+    data = examples.table(100).assign(y=lambda d: np.sin(7 * d.w) > 0)
+    model = bf.Model("y ~ s(w)", data, "bernoulli")
+    assert model.fit("advi", seed=0).diagnostics["steps"] > 2
     with pytest.warns(bf.ConvergenceWarning, match="not converged"):
-        examples.model("y ~ af(X)", "bernoulli").fit("advi", seed=0, max_steps=1)
+        model.fit("advi", seed=0, max_steps=2)
 
 
 @pytest.mark.parametrize("gamma", [1.0, 1.4])
@@ -128,3 +132,20 @@ def test_the_prior_is_the_documented_one():
     }
     for name, distribution in expected.items():
         assert stats.kstest(prior[name].values.ravel(), distribution.cdf).pvalue > 0.001
+
+
+def test_gcv_never_mistakes_an_unsmoothed_fit_for_a_line():
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        w = rng.random(150)
+        post = bf.Model("y ~ s(w, k=8)", {"y": rng.normal(np.sin(6 * w), 0.3), "w": w}).fit("gcv")
+        assert post.edf["s(w)"] > 3
+
+
+def test_an_outer_group_is_not_blamed_for_its_inner_groups():
+    inner, rejected = np.repeat(np.arange(40), 5), []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        data = {"y": rng.normal(rng.normal(0, 2, 40)[inner]), "a": inner // 4, "b": inner}
+        rejected.append(bf.Model("y ~ re(a) + re(b)", data).fit("reml").test("re(a)").p < 0.05)
+    assert np.mean(rejected) <= 0.07 + 2 * np.sqrt(0.07 * 0.93 / 60)

@@ -168,7 +168,7 @@ def test_a_saved_fit_needs_no_decomposition_in_a_fresh_process(post, tmp_path):
 
 def test_awkward_names_and_labels_survive(tmp_path):
     names = {"y": "mg/dl", "z": "sigma", "w": "mean", "g": "é $x"}
-    data = examples.table().rename(columns=names).set_index(["id", "site"])
+    data = examples.table().rename(columns=names).set_index("id", append=True)
     post = bf.Model("`mg/dl` ~ sigma + s(mean) + `é $x`", data).fit(seed=0)
     post.loo()
     post.save(tmp_path / "fit.nc")

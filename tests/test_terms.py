@@ -1,5 +1,7 @@
 """What each term computes, and the contract that they all keep."""
 
+import warnings
+
 import examples
 import numpy as np
 import pandas as pd
@@ -108,6 +110,7 @@ def test_quadrature(points):
     uneven = np.array([0, 0.1, 0.15, 0.6, 1])
     reader = CurveReader.learn("X", bf.Curves([uneven], uneven))
     assert reader.weights @ uneven == pytest.approx(0.5, abs=1e-12)
+    reader = CurveReader.learn("X", bf.Curves([uneven], uneven), plugs_in=True)
     middle = bf.Curves([[np.nan, np.nan, 0.15, 0.6, np.nan]], uneven)
     assert reader(middle)[0] @ reader.weights == pytest.approx(0.5, abs=1e-12)
 
@@ -341,3 +344,43 @@ def test_crossed_groups_agree_with_their_dense_fit():
     data["y"] += np.random.default_rng(1).normal(0, 0.5, 120)[data.site]
     model = bf.Model("y ~ z + s(w) + re(id) + re(site)", data)
     examples.assert_same_posterior(model.fit(seed=0).predict(), model.fit("reml").predict())
+
+
+def test_a_curve_that_is_mostly_unseen_is_not_filled_in_silence():
+    data = examples.table(60)
+    post, new = bf.Model("y ~ lf(X)", data).fit("reml"), data[:3].copy()
+    new.loc[1, new.filter(like="X_").columns[15:]] = np.nan
+    with pytest.raises(ValueError, match=r"Curve 1 of 'X'.*latent=False"):
+        post.predict(new)
+
+
+def test_knots_follow_a_skewed_variable():
+    rng = np.random.default_rng(0)
+    w = np.exp(2 * rng.standard_normal(400))
+    data = {"y": rng.normal(np.log(w), 0.3), "w": w}
+    crowded, even = (bf.Model(f"y ~ s(w, k={k})", data).fit("reml") for k in (None, 100))
+    errors = [np.std(post.predict()["mean"] - np.log(w)) for post in (crowded, even)]
+    assert errors[0] < 0.5 * errors[1]
+    line = bf.Model("y ~ s(w)", {"y": rng.normal(w, 0.3), "w": w}).fit("reml")
+    assert line.edf.iloc[0] < 3
+
+
+def test_one_wild_reading_does_not_spoil_the_surface():
+    study = bf.simulate.fgam(300, seed=0)
+    clean = bf.Model("y ~ af(X)", study.data).fit(seed=0).predict()["mean"]
+    values = study.data["X"].values.copy()
+    values[0, 50] = 999
+    wild = {**study.data, "X": bf.Curves(values, study.data["X"].grid)}
+    spoiled = bf.Model("y ~ af(X)", wild).fit("reml").predict()["mean"]
+    assert np.std((spoiled - study.mean)[1:]) < 1.5 * np.std(clean - study.mean)
+
+
+def test_predicting_an_empty_cell_is_announced():
+    data = examples.table().assign(high=lambda d: d.z > 0)
+    empty = data.high & (data.g == "c")
+    post = bf.Model("y ~ high*g", data[~empty]).fit("reml")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        post.predict(data[~empty])
+    with pytest.warns(bf.ExtrapolationWarning, match=f"rows {data.index[empty][0]},"):
+        post.predict(data)

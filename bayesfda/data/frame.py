@@ -157,7 +157,8 @@ class Frame(Stored):
     def numbers(self, variable: Variable) -> Array:
         column = self._scalars(variable)
         if isinstance(column, Factor):
-            column = as_numbers(np.array(column.levels, object), variable.column)[column.codes]
+            levels = [{"False": 0, "True": 1}.get(level, level) for level in column.levels]
+            column = as_numbers(np.array([*levels, None], object), variable.column)[column.codes]
         values = column.astype(float, copy=False)
         return values if variable.function is None else _transformed(values, variable)
 
@@ -215,9 +216,10 @@ def _from_dataset(dataset: Any, name: str) -> Any:
         raise _not_found(name, dataset.variables)
     array = dataset[name]
     if array.ndim == 2 and "t" not in array.dims:
-        # Curves run along the dimension that no scalar variable has.
-        scalar_dims = {v.dims[0] for v in dataset.data_vars.values() if v.ndim == 1}
-        if array.dims[1] in scalar_dims and array.dims[0] not in scalar_dims:
+        # Curves run along the dimension that has numbers and no scalar variable.
+        row_dims = {v.dims[0] for v in dataset.data_vars.values() if v.ndim == 1}
+        row_dims |= {dim for dim in array.dims if array[dim].dtype.kind in "OUST"}
+        if array.dims[1] in row_dims and array.dims[0] not in row_dims:
             array = array.T
     return _from_mapping({name: array}, name)
 

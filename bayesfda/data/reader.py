@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.interpolate import Akima1DInterpolator, BSpline
@@ -17,6 +18,7 @@ RAGGED_GRID = (101, 501)  # the fewest and most points on which ragged curves ar
 SMOOTHER_SIZE = 150
 LEARNING_CURVES = 300
 LEAST_OVERLAP = 0.5
+MOST_UNSEEN = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +35,13 @@ class CurveReader(Stored):
     grid: Array
     mean: Array
     deriv: int = 0
+    plugs_in: bool = False  # whether to fill even a curve that is mostly unseen
     smoothing: float = 0.0
 
     @classmethod
-    def learn(cls, name: str, curves: Curves, deriv: int = 0) -> "CurveReader":
+    def learn(
+        cls, name: str, curves: Curves, deriv: int = 0, plugs_in: bool = False
+    ) -> "CurveReader":
         if curves.grid.size < 2:
             raise ValueError(f"{name!r} has a single t. Use it as an ordinary variable.")
         curves.check_distinct_times()
@@ -44,7 +49,7 @@ class CurveReader(Stored):
         if curves.is_ragged and not curves.shares_grid:
             size = int(np.clip(2 * np.median(curves.counts), *RAGGED_GRID))
             grid = np.linspace(*curves.domain, size) if size < grid.size else grid
-        reader = cls(name, grid, np.zeros(grid.size), deriv)
+        reader = cls(name, grid, np.zeros(grid.size), deriv, plugs_in)
         few = curves[:: -(-len(curves) // LEARNING_CURVES)]
         if deriv:
             return replace(reader, smoothing=reader._choose_smoothing(few))
@@ -64,6 +69,12 @@ class CurveReader(Stored):
         self._check_overlap(curves)
         result = np.empty((len(curves), self.grid.size))
         for rows, t, values in _patterns(curves):
+            if not self.plugs_in and (share := self._unseen_share(t)) > MOST_UNSEEN:
+                raise ValueError(
+                    f"Curve {listed(curves.ids[rows])} of {self.name!r} has no reading near "
+                    f"{share:.0%} of the domain, too much to fill. Drop it, or fit with "
+                    "latent=False to fill it all the same, with bands that ignore the guess."
+                )
             if self.deriv:
                 result[rows] = self._differentiate(t, values, curves.ids[rows[0]])
             elif on_grid and t.size == self.grid.size:
@@ -73,6 +84,16 @@ class CurveReader(Stored):
             else:
                 result[rows] = self._bridge(t, values)
         return result
+
+    def _unseen_share(self, t: Array) -> float:
+        low, high = self.grid[[0, -1]]
+        near = max(0.05 * (high - low), self._widest_step / 2)
+        edges = np.clip(np.concatenate([[low - near], t, [high + near]]), low - near, high + near)
+        return float(np.maximum(np.diff(edges) - 2 * near, 0).sum() / (high - low))
+
+    @cached_property
+    def _widest_step(self) -> float:
+        return float(np.diff(self.grid).max())
 
     def _check_overlap(self, curves: Curves) -> None:
         (low, high), (start, end) = self.grid[[0, -1]], curves.domain

@@ -109,5 +109,6 @@ def sample_advi(
     log_ratios = density(points[checked])[0] + 0.5 * (noise[checked] ** 2).sum(axis=1)
     log_ratios = np.maximum(log_ratios - log_ratios.max(), -700)
     # psislw negates its input, which is meant to be a log likelihood.
-    pareto_k = float(array_stats.psislw(-log_ratios)[1])
-    return points[: options.count], {**diagnostics, "pareto_k": pareto_k}
+    pareto_k, ratios = float(array_stats.psislw(-log_ratios)[1]), np.exp(log_ratios)
+    efficiency = float(ratios.mean() ** 2 / (ratios**2).mean())
+    return points[: options.count], {**diagnostics, "pareto_k": pareto_k, "efficiency": efficiency}

@@ -152,11 +152,22 @@ def _start_at(mode: Mode, move: Array | float) -> tuple[Array, float]:
     return start, mode.log_posterior(start)[0]
 
 
-def _optimise(mode: Mode, criterion: Criterion, start: Array) -> Mode:
+def likelihood_ratio(mode: Mode, scales: Array) -> float:
+    """Twice the restricted log likelihood that is lost when these scales' taus are zero."""
+    reml, start = Criterion("reml"), mode.hyperparameters
+    held = np.flatnonzero(np.isin(mode.problem.free, scales))
+    full = _optimise(mode, reml, start).score
+    start[held] = mode.problem.hyperprior[held, 0] - REACH
+    return max(2 * (full - _optimise(mode, reml, start, held).score), 0.0)
+
+
+def _optimise(mode: Mode, criterion: Criterion, start: Array, held: Array | None = None) -> Mode:
     problem = mode.problem
     # sigma is far better known than the taus: even out their scales for the optimiser.
     units = np.where(np.arange(start.size) < problem.free.size, 1, problem.design.rows**-0.5)
     bounds = (problem.hyperprior[:, :1] + [-REACH, REACH]) / units[:, None]
+    if held is not None:
+        bounds[held] = (start / units)[held, None]
 
     def loss(x: Array) -> tuple[float, Array]:
         value, gradient = mode.log_posterior(x * units, prior=criterion.name == "posterior")

@@ -16,7 +16,6 @@ from bayesfda.messages import listed
 
 TAU_LOG_SD = 2.5
 WIDE_SD = 2.5  # of a standardised unpenalised effect, where a flat prior will not do
-RIDGE = 1e-12  # keeps a Gaussian fit to noise-free data within double precision
 MAX_BUCKETS = 256
 
 
@@ -65,9 +64,6 @@ class Problem:
         self._drop_aliased()
         check_width(self.size)
         self._lay_out_priors()
-        if self.collapsed:
-            ridge = RIDGE * np.diag(gram)[self.kept]
-            self.fixed = self.fixed + ridge * self.penalties.any(axis=0)
 
     @cached_property
     def collapsed(self) -> bool:
@@ -112,6 +108,7 @@ class Problem:
         excluded[0] = False
         for block, span in self.design.spans.items():
             flat[span], excluded[span] = ~block.prior.penalties.any(axis=0), block.prior.excluded
+        self._excluded = excluded
         self.unpenalised = independent_columns(self.moments, np.flatnonzero(flat & ~excluded))
         self.kept = np.union1d(np.flatnonzero(~flat), self.unpenalised)
         if self.unpenalised.size >= self.design.rows:
@@ -120,6 +117,16 @@ class Problem:
                 f"{self.design.rows} rows are too few for the unpenalised coefficients of "
                 f"{listed(['the intercept', *names])}. Remove terms, or use re() for a factor."
             )
+
+    @cached_property
+    def aliases(self) -> Array:
+        """For each aliased column, its difference from the kept ones, in units of its own size."""
+        base, moments = self.unpenalised, self.moments
+        dropped = np.setdiff1d(np.flatnonzero(~self._excluded), self.kept)
+        result = np.eye(len(moments))[:, dropped]
+        result[base] = -np.linalg.solve(moments[np.ix_(base, base)], moments[np.ix_(base, dropped)])
+        sizes = np.sqrt(np.diag(moments)[dropped])
+        return result / np.where(sizes > 1e-12, sizes, 1)
 
     def _lay_out_priors(self) -> None:
         rows: list[Array] = []

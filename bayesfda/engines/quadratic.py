@@ -36,7 +36,9 @@ def exact_quadratic(problem: Problem) -> Quadratic:
     kept = np.append(problem.kept, -1)
     gram, cross = problem.cross_products
     gram, cross = gram[np.ix_(kept, kept)], cross[:, kept]
-    gram[-1, -1] *= 1 + 1e-11  # so that rounding cannot make the sum of squares negative
+    # This keeps a fit to noise-free data within double precision.
+    ridge = np.append(1e-12 * problem.penalties.any(axis=0), 1e-11)
+    gram += np.diag(ridge * np.diag(gram))
     weights = problem.response.weights
     sums = [groups.block.sums(groups.block.value * weights) for groups in problem.groups]
     information = sums[0] if sums else np.zeros(0)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bayesfda.arrays import Array
-from bayesfda.blocks import Block
-from bayesfda.engines.mode import Mode
+from bayesfda.blocks import Block, GroupBlock
+from bayesfda.engines.mode import Mode, likelihood_ratio
 from bayesfda.engines.problem import WIDE_SD, Problem
 from bayesfda.fit import BlockFit, Fit
 from bayesfda.messages import listed
@@ -49,6 +49,7 @@ class Sample:
             method=method,
             chains=self.chains,
             intercept=problem.start + self.unknowns[:, : problem.psi.start : problem.kept.size].T,
+            aliases=problem.aliases[0],
             blocks=tuple(self._block_fit(block, taus, edf) for block in problem.design.blocks),
             psi=self.psi,
             scalars=scalars,
@@ -75,7 +76,11 @@ class Sample:
         flattened = (-1, count * len(self.unknowns))
         scales = taus[rows.T].reshape(flattened)
         flat = problem.flat_count(block)
-        return BlockFit(block.term, coefficients.reshape(flattened), scales, flat, edf[rows])
+        aliases = problem.aliases[problem.design.spans.get(block, slice(0))]
+        tested = rows if isinstance(block, GroupBlock) else rows[:0]
+        ratios = np.array([likelihood_ratio(self.mode, own) for own in tested])
+        values = coefficients.reshape(flattened)
+        return BlockFit(block.term, values, scales, flat, edf[rows], aliases, ratios)
 
 
 def _notes(problem: Problem) -> tuple[str, ...]:

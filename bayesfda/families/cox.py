@@ -11,9 +11,7 @@ from bayesfda.bases import Basis, BasisKind
 from bayesfda.blocks import DiagonalPrior
 from bayesfda.families.base import Distribution, Family, Response
 from bayesfda.families.links import LINKS
-from bayesfda.families.special import (
-    exp,
-)
+from bayesfda.families.special import exp, log
 
 BASELINE_SIZE = 10
 STEPS = 40
@@ -26,10 +24,14 @@ class Cox(Family):
     Its smoothest form is the Weibull hazard. b is held constant between `breaks`, up to 80 of
     them, so that the cumulative hazard is exact; `baseline` holds its basis on each step. After
     the last observed time, the hazard stays as it was.
+
+    Many tied times mean that they were rounded. An event is then taken to lie within the last
+    `resolution` before its time, which is given for each step as a share of it.
     """
 
     breaks: Array = field(default_factory=lambda: np.zeros(0))
     baseline: Array = field(default_factory=lambda: np.zeros(0))
+    resolution: Array = field(default_factory=lambda: np.zeros(0))
     roughness: Array = field(default_factory=lambda: np.zeros(0))
 
     name = "cox"
@@ -43,13 +45,14 @@ class Cox(Family):
         y: Array, extra: Array, weights: Array, eta: Array, psi: Array, constants: Array,
         logp: Array, d_eta: Array, d_psi: Array,
     ) -> None:  # fmt: skip
-        # y is a step's number plus the fraction of it lived. Each step has a width, then a basis.
-        size = len(psi) + 1
+        # y is a step's number plus the fraction of it lived. constants holds, for each step, its
+        # width, its resolution and its basis.
+        size = len(psi) + 2
         steps = len(constants) // size
         log_hazard, mass, before = np.zeros(steps), np.empty(steps), np.zeros(steps + 1)
         for step in range(steps):
             for j in range(len(psi)):
-                log_hazard[step] += constants[step * size + 1 + j] * psi[j]
+                log_hazard[step] += constants[step * size + 2 + j] * psi[j]
             mass[step] = constants[step * size] * exp(log_hazard[step])
             before[step + 1] = before[step] + mass[step]
         for i in range(len(y)):
@@ -62,12 +65,19 @@ class Cox(Family):
             logp[i] = event * (log_hazard[step] + eta[0, i]) - expected
             d_eta[0, i] = event - expected
             d_step[step] += event - risk * partial
+            share = min(constants[step * size + 1], y[i] - step)
+            within = risk / weights[i] * mass[step] * share
+            if event > 0 and within > 1e-12:
+                dying = -np.expm1(-within)
+                logp[i] += event * (within + log(dying / within))
+                d_eta[0, i] += event * (within / dying - 1)
+                d_step[step] += event * (within / dying - 1)
             leaving[step] += risk
         surviving = 0.0
         for step in range(steps - 1, -1, -1):
             slope = d_step[step] - surviving * mass[step]
             for j in range(len(psi)):
-                d_psi[j] += constants[step * size + 1 + j] * slope
+                d_psi[j] += constants[step * size + 2 + j] * slope
             surviving += leaving[step]
 
     def check(self, response: Response, name: str) -> None:
@@ -80,16 +90,25 @@ class Cox(Family):
             raise ValueError(
                 f"Every time in {name} is censored. event= is 1 for an observed event."
             )
-        end = response.y.max()
-        quantiles = np.quantile(deaths, np.arange(1, STEPS) / STEPS)
-        breaks = np.unique(np.round(np.append(quantiles / end, np.linspace(0, 1, STEPS + 1)), 12))
-        breaks *= end
-        log_times = np.log(breaks[:-1] + breaks[1:])
-        basis = Basis.build("t", log_times[0], log_times[-1], BasisKind(), (BASELINE_SIZE,))
+        breaks, resolution = _steps(deaths, response.y.max())
+        log_times, steps = np.log(breaks[:-1] + breaks[1:]), _step_of(breaks, deaths)
+        # Before the first event there is nothing to bend the baseline, so it is straight there.
+        first = min(steps.min(), log_times.size - 3)
+        basis = Basis.build("t", log_times[first], log_times[-1], BasisKind(), (BASELINE_SIZE,))
         columns = basis(log_times)[:, 1:]
-        columns -= columns[_step_of(breaks, deaths)].mean(axis=0)
-        roughness = basis.roughness[1:] * (columns.var(axis=0)[1:] / basis.roughness[2:]).sum()
-        return replace(self, breaks=breaks, baseline=columns, roughness=roughness)
+        columns -= columns[steps].mean(axis=0)
+        spread = (columns[first:].var(axis=0)[1:] / basis.roughness[2:]).sum()
+        return replace(
+            self,
+            breaks=breaks,
+            baseline=columns,
+            resolution=resolution,
+            roughness=spread * basis.roughness[1:],
+        )
+
+    def notes(self) -> list[str]:
+        tied = "Many times are tied, so each event is taken to lie in the interval before its time."
+        return [tied] if self.resolution.any() else []
 
     @property
     def psi_mean(self) -> Array:
@@ -97,12 +116,12 @@ class Cox(Family):
 
     @property
     def psi_prior(self) -> DiagonalPrior:
-        trend = np.where(self.roughness, 0, self.baseline[:, 0].var() / 10**2)
+        trend = np.where(self.roughness, 0, 10.0**-2)
         return DiagonalPrior(self.roughness[None], ("baseline",), fixed=trend)
 
     @property
     def constants(self) -> Array:
-        return np.column_stack([np.diff(self.breaks), self.baseline]).ravel()
+        return np.column_stack([np.diff(self.breaks), self.resolution, self.baseline]).ravel()
 
     def kernel_data(self, response: Response) -> tuple[Array, Array]:
         step = _step_of(self.breaks, response.y)
@@ -161,14 +180,25 @@ class Cox(Family):
             later = order[rank + 1 :]
             limits[order[rank]] = limits[rng.choice(later)] if later.size else data.y.max()
         lifetimes = self.sample(eta, psi, data, rng)[:, 0]
+        step = _step_of(self.breaks, lifetimes)
+        if self.resolution.any():
+            unit = (self.resolution * np.diff(self.breaks))[step]
+            lifetimes = self.breaks[step] + unit * np.ceil((lifetimes - self.breaks[step]) / unit)
+            lifetimes *= 1 - 1e-13
         return data._replace(y=np.minimum(lifetimes, limits), extra=1.0 * (lifetimes <= limits))
 
     def distribution(self, pm: Any, eta: Any, psi: Any, data: Response) -> Distribution:
         exposure, step = self.exposure(data.y), _step_of(self.breaks, data.y)
+        window = (self.resolution * np.diff(self.breaks))[step]
+        window = np.minimum(window, data.y - self.breaks[step])
 
         def logp(value: Any, eta: Any, log_hazard: Any) -> Any:
             cumulative = pm.math.dot(exposure, pm.math.exp(log_hazard))
-            return data.extra * (log_hazard[step] + eta) - pm.math.exp(eta) * cumulative
+            event = log_hazard[step] + eta
+            if self.resolution.any():
+                within = pm.math.exp(event) * window
+                event = within + pm.math.log1mexp(-within) - np.log(window)
+            return data.extra * event - pm.math.exp(eta) * cumulative
 
         def lifetimes(name: str, observed: Array) -> Any:
             log_hazard = pm.math.dot(self.baseline, psi)
@@ -177,6 +207,26 @@ class Cox(Family):
             )
 
         return lifetimes, {}
+
+
+def _steps(deaths: Array, end: float) -> tuple[Array, Array]:
+    """The breaks, and each step's resolution."""
+    distinct = np.unique(deaths)
+    if distinct.size > 0.8 * deaths.size:
+        shares = np.append(
+            np.quantile(deaths, np.arange(1, STEPS) / STEPS) / end, np.linspace(0, 1, STEPS + 1)
+        )
+        breaks = end * np.unique(shares.round(12))
+        return breaks, np.zeros(breaks.size - 1)
+    if distinct.size < 3:
+        raise ValueError(
+            f"Events happen at only {distinct.size} distinct time(s), too few for a hazard. Model "
+            'the event itself, with family="bernoulli".'
+        )
+    kept = np.unique(np.linspace(0, distinct.size - 1, 2 * STEPS - 1).round().astype(int))
+    breaks = np.unique([0, *distinct[kept], end])
+    finest = np.inf if kept.size == distinct.size else np.diff(distinct).min()
+    return breaks, np.minimum(finest / np.diff(breaks), 1)
 
 
 def _step_of(breaks: Array, times: Array) -> Array:

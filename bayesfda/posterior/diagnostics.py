@@ -12,6 +12,7 @@ from bayesfda.messages import ConvergenceWarning, warn
 MAX_R_HAT = 1.01
 MIN_ESS_A_CHAIN = 100
 MAX_PARETO_K = 0.7
+MIN_EFFICIENCY = 0.7
 WATCHED_COEFFICIENTS = 3
 
 
@@ -77,7 +78,8 @@ def _problems(found: dict[str, Any], fit: Fit) -> list[str]:
     if not found.get("converged", True):
         way_out = "Raise max_steps, or use" if fit.method == "advi" else "Use"
         problems.append(f'The {fit.method.upper()} fit has not converged. {way_out} method="nuts".')
-    if not found.get("pareto_k", 0) <= MAX_PARETO_K:
+    # Pareto k ignores scale, so it can be high even when the ratios are all but equal.
+    if not (found.get("pareto_k", 0) <= MAX_PARETO_K or found["efficiency"] >= MIN_EFFICIENCY):
         problems.append(
             f"The variational approximation has a Pareto k of {found['pareto_k']:.2f}, above "
             f'{MAX_PARETO_K}, so it misses part of the posterior. Check it with method="nuts".'

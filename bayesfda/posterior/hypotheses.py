@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from bayesfda.arrays import Array
-from bayesfda.blocks import Block, GroupBlock
+from bayesfda.blocks import Block
 from bayesfda.fit import BlockFit
 
 DESIGN_ROWS = 10_000
@@ -64,7 +64,7 @@ def wald_test(draws: Array, residual_df: float | None) -> tuple[float, float, fl
     """The statistic, df and p for a mean of zero: an F test with `residual_df`, else chi2."""
     rank, count = draws.shape
     if not rank:
-        return 0.0, 0.0, 1.0
+        raise ValueError("The term is aliased with others and was dropped, so it has no test.")
     if count < 4 * rank:
         raise ValueError(f"This test has {rank} dimensions, and needs at least {4 * rank} draws.")
     mean = draws.mean(axis=1)
@@ -75,20 +75,9 @@ def wald_test(draws: Array, residual_df: float | None) -> tuple[float, float, fl
     return statistic, rank, float(special.fdtrc(rank, max(residual_df, 1), statistic / rank))
 
 
-def group_test(blocks: list[GroupBlock], scores: Array) -> tuple[float, float, float]:
-    """Whether the `scores` of the fit without these blocks agree in sign within their groups.
-
-    The statistic is the sum of squared group totals. Its reference is a scaled chi-squared with the
-    mean and variance that it has when each row's sign is flipped at random.
-    """
-    total = mean = variance = 0.0
-    for block in blocks:
-        for score in scores:
-            squares = block.sums(block.value * score**2)
-            total += (block.sums(score) ** 2).sum()
-            mean += squares.sum()
-            variance += 2 * ((squares**2).sum() - ((block.value * score) ** 4).sum())
-    if variance <= 1e-12 * mean**2:
-        raise ValueError("The test needs groups with more than one row.")
-    df = 2 * mean**2 / variance
-    return df * total / mean, df, float(special.chdtrc(df, df * total / mean))
+def variance_test(ratios: Array) -> tuple[float, float, float]:
+    """From the likelihood ratios of variances against zero. Half the time a null one is zero."""
+    statistic, count = float(ratios.sum()), np.arange(1, ratios.size + 1)
+    chances = special.binom(ratios.size, count) / 2**ratios.size
+    p = float(chances @ special.chdtrc(count, statistic)) if statistic > 1e-4 else 1.0
+    return statistic, ratios.size, p

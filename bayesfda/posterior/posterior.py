@@ -11,7 +11,6 @@ import pandas as pd
 import xarray as xr
 
 from bayesfda.arrays import Array
-from bayesfda.blocks import GroupBlock
 from bayesfda.data.frame import Frame
 from bayesfda.families import Response
 from bayesfda.fit import Fit
@@ -130,7 +129,7 @@ class Posterior:
             warn(f"{missing} Their results are NaN.", DataWarning)
             whole = frame.take(np.where(lacking, np.argmin(lacking), np.arange(len(frame))))
         given = self.outcome.given(whole)
-        eta = self._predictor.on(whole, given.offset)
+        eta = self._predictor.on(whole, given.offset, is_new=frame is not self.frame)
 
         def compute(rows: slice) -> Array:
             result = values(eta(rows), given.take(rows), rows)
@@ -249,9 +248,8 @@ class Posterior:
         blocks, fits = term.blocks(term.read(self.frame)), self._predictor.fits(term)
         size = sum(block.prior.size for block in blocks)
         tested = term.curved() if null == "linear" else np.ones(size, dtype=bool)
-        if groups := [block for block in blocks if isinstance(block, GroupBlock)]:
-            self._check_has_likelihood()
-            result = hypotheses.group_test(groups, self._at_mean(without=term)[1])
+        if (ratios := np.concatenate([fit.likelihood_ratios for fit in fits])).size:
+            result = hypotheses.variance_test(ratios)
         else:
             parts = zip(blocks, fits, np.split(tested, len(blocks)), strict=True)
             draws = np.vstack([hypotheses.informed_directions(*part, rows) for part in parts])
@@ -259,24 +257,18 @@ class Posterior:
             result = hypotheses.wald_test(draws, spare)
         return hypotheses.TestResult(term.label, null, *result)
 
-    def _at_mean(self, without: Term | None = None) -> tuple[Array, Array, Array]:
-        """The predictors, each row's score and its deviance, at the mean coefficients."""
-        response, predictor = self.outcome.read(self.frame), self._predictor
-        eta = replace(predictor, fit=self.fit.mean()).on(self.frame, response.offset, without)
-        values = np.hstack([eta(rows)[..., 0] for rows in chunks(len(self.frame), 4096)])
-        likelihood, psi = Likelihood(self.family, response), self.fit.psi.mean(axis=1)
-        return values, likelihood(values, psi).d_eta, likelihood.deviances(values, psi)
-
     def residuals(self) -> xr.Dataset:
         """Each training row's `fitted` predictor and its scaled `deviance` residual."""
         self._check_has_likelihood()
         if self.family.classes:
-            raise ValueError(
-                "Classes have no signed residuals. Check them with sample_predictive()."
-            )
-        eta, score, deviance = self._at_mean()
-        variables = {"fitted": eta[0], "deviance": np.sign(score[0]) * np.sqrt(deviance)}
-        return xr.Dataset({k: ("obs", v) for k, v in variables.items()}, {"obs": self.frame.index})
+            raise ValueError("Classes have no signed residuals. Use sample_predictive().")
+        response, psi = self.outcome.read(self.frame), self.fit.psi.mean(axis=1)
+        mean = replace(self._predictor, fit=self.fit.mean()).on(self.frame, response.offset)
+        eta = np.hstack([mean(rows)[..., 0] for rows in chunks(len(self.frame), 4096)])
+        likelihood = Likelihood(self.family, response)
+        deviance = np.sign(likelihood(eta, psi).d_eta[0]) * np.sqrt(likelihood.deviances(eta, psi))
+        variables = {"fitted": ("obs", eta[0]), "deviance": ("obs", deviance)}
+        return xr.Dataset(variables, {"obs": self.frame.index})
 
     def log_likelihood(self, data: Any = None) -> xr.DataArray:
         """Each row's log density under each draw, for `data` or for the training rows."""

@@ -10,8 +10,9 @@ from bayesfda.arrays import Array
 from bayesfda.blocks import Block
 from bayesfda.data.frame import Frame
 from bayesfda.fit import BlockFit, Fit
-from bayesfda.messages import check_whole, listed, suggestion
+from bayesfda.messages import ExtrapolationWarning, check_whole, listed, suggestion, warn
 from bayesfda.posterior.bands import Quantity
+from bayesfda.runtime import chunks
 from bayesfda.terms.base import Term
 
 
@@ -46,16 +47,31 @@ class Predictor:
             total += part
         return np.reshape(total, (-1, *self.fit.intercept.shape)).transpose(1, 0, 2)
 
-    def on(
-        self, frame: Frame, offset: Array, without: Term | None = None
-    ) -> Callable[[slice], Array]:
+    def _check_estimable(self, frame: Frame, blocks: list[Block]) -> None:
+        """Warn of rows that break a dependence between columns which held in the training data."""
+        broken = []
+        for rows in chunks(len(frame) if self.fit.aliases.size else 0, 4096):
+            pairs = zip(blocks, self.fit.blocks, strict=True)
+            parts = [b.columns(rows) @ fit.aliases for b, fit in pairs if fit.aliases.any()]
+            broken += list(
+                frame.index[rows][(np.abs(sum(parts) + self.fit.aliases) > 1e-3).any(axis=1)]
+            )
+        if broken:
+            warn(
+                f"The training data cannot tell the value for the rows {listed(broken)}: they need "
+                "an effect that was dropped as aliased, such as an empty cell's. It counts as 0.",
+                ExtrapolationWarning,
+            )
+
+    def on(self, frame: Frame, offset: Array, is_new: bool = False) -> Callable[[slice], Array]:
         """The predictors for some rows of `frame`."""
-        terms = [term for term in self.terms if term is not without]
-        blocks = [block for term in terms for block in term.blocks(term.read(frame))]
+        blocks = [block for term in self.terms for block in term.blocks(term.read(frame))]
+        if is_new:
+            self._check_estimable(frame, blocks)
         has_offset = offset.any()
 
         def eta(rows: slice) -> Array:
-            values = self.total(terms, blocks, rows)
+            values = self.total(self.terms, blocks, rows)
             values += self.fit.intercept[:, None]
             if has_offset:
                 values += offset[rows, None]

@@ -39,7 +39,7 @@ def write(path: str | os.PathLike[str], content: Any, idata: xr.DataTree) -> Non
 
 def _with_plain_labels(dataset: xr.Dataset) -> xr.Dataset:
     """netCDF holds text and numbers, but not labels such as tuples."""
-    labels = {name: c.astype(str) for name, c in dataset.coords.items() if c.dtype == object}
+    labels = {k: list(map(str, c.values)) for k, c in dataset.coords.items() if c.dtype == object}
     return dataset.assign_coords(labels)
 
 

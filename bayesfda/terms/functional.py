@@ -9,7 +9,7 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from bayesfda.arrays import Array
-from bayesfda.bases import Basis, BasisKind
+from bayesfda.bases import Basis, BasisKind, uneven_spacing
 from bayesfda.blocks import Block, DenseBlock, DiagonalPrior
 from bayesfda.data.frame import Frame, Variable
 from bayesfda.data.quantiles import QuantileTransform
@@ -72,7 +72,9 @@ def _read_training_curves(
             "version cannot do. latent=False plugs in interpolated curves; its bands are too "
             "narrow where the curves are noisy or have few points."
         )
-    reader = CurveReader.learn(str(curve), curves, check_whole("deriv", deriv, 0, 4))
+    reader = CurveReader.learn(
+        str(curve), curves, check_whole("deriv", deriv, 0, 4), latent is False
+    )
     remarks = []
     if curves.is_ragged and not curves.shares_grid:
         remarks.append(f"all {len(curves)} curves are interpolated to {reader.grid.size} points.")
@@ -189,8 +191,9 @@ class AdditiveFunctional(Functional):
         kx, kt = per_margin("k", k, 2)
         count = None if df is None else 1
         x_sizes = sizes_to_try(kx, kinds[0], X_LADDER[:count], count_distinct(values.ravel()))
+        spacing = uneven_spacing(values, *span, kinds[0]) if kx is None else None
         margins = (
-            Basis.build("x", *span, kinds[0], x_sizes),
+            Basis.build("x", *span, kinds[0], x_sizes, spacing),
             _t_margin(reader, kinds[1], period, kt, T_LADDER[:count], None),
         )
         constant = kinds[0].order > 1 and _has_constant_integral(values, reader.weights)

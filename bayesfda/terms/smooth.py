@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayesfda.arrays import Array
-from bayesfda.bases import Basis
+from bayesfda.bases import Basis, uneven_spacing
 from bayesfda.data.frame import Frame, Variable
 from bayesfda.messages import check_between
 from bayesfda.runtime import chunks
@@ -62,7 +62,8 @@ class Smooth(SplineTerm):
             span = span_of(str(variable), x.min(), x.max(), kind, cycle)
             share = df and check_between("df", df, 0) ** (1 / count)
             sizes = sizes_to_try(size, kind, LADDERS[count], count_distinct(x), share)
-            margins.append(Basis.build(str(variable), *span, kind, sizes))
+            spacing = uneven_spacing(x, *span, kind) if size is None else None
+            margins.append(Basis.build(str(variable), *span, kind, sizes, spacing))
         return cls(label, tuple(margins), df, np.zeros(0), variables).centred(inputs)
 
     @property

@@ -152,6 +152,8 @@ class SplineTerm(Term):
         for margin in self.margins:
             if margin.kind.periodic:
                 note += f", period {margin.high - margin.low:g} in {margin.axis}"
+            if margin.spacing is not None:
+                note += f", knots crowded where the values of {margin.axis} are"
         return [f"{note}."]
 
 
