@@ -11,6 +11,7 @@ from bayesfda.messages import ConvergenceWarning, DataWarning, ExtrapolationWarn
 if TYPE_CHECKING:
     from bayesfda import datasets, simulate
     from bayesfda.data.curves import Curves
+    from bayesfda.fields.catalogue import register_kernel
     from bayesfda.model import Model
     from bayesfda.posterior.posterior import Posterior, load
 
@@ -24,6 +25,7 @@ __all__ = [
     "Posterior",
     "datasets",
     "load",
+    "register_kernel",
     "simulate",
 ]
 
@@ -32,6 +34,7 @@ _HOMES = {
     "Model": "model",
     "Posterior": "posterior.posterior",
     "load": "posterior.posterior",
+    "register_kernel": "fields.catalogue",
 }
 
 

@@ -23,3 +23,13 @@ def mesh(axes: list[Array]) -> Array:
     if (cells := prod(map(len, axes))) > MAX_GRID:
         raise ValueError(f"The grid has {cells:,} points; the limit is {MAX_GRID:,}.")
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
+
+
+def balanced_cells(points: Array, most: int, rows: Array | None = None) -> list[Array]:
+    """The rows, halved along their widest axis until no cell has over `most`. Cuts are even."""
+    rows = np.arange(len(points)) if rows is None else rows
+    if rows.size <= max(most, 3) or not points.shape[1]:
+        return [np.sort(rows)]
+    order = rows[np.argsort(points[rows, points[rows].std(axis=0).argmax()], kind="stable")]
+    cut = rows.size // 4 * 2
+    return balanced_cells(points, most, order[:cut]) + balanced_cells(points, most, order[cut:])

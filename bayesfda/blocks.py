@@ -63,6 +63,10 @@ class Block(ABC):
     def columns(self, rows: Rows) -> Array:
         """The map as a dense matrix, for some rows."""
 
+    def prepared(self, draws: BlockDraws) -> "Block":
+        """The block, with any work done that must see all its rows at once."""
+        return self
+
     def apply(self, draws: BlockDraws, rows: Rows) -> Array:
         """The block's contribution to some rows: shape (rows, draws)."""
         return self.columns(rows) @ draws.coefficients
@@ -141,8 +145,8 @@ class GroupBlock(Block):
         groups, position = np.unique(self.group[rows], return_inverse=True)
         return groups, csr_array((self.value[rows], (position, np.arange(position.size)))) @ matrix
 
-    def take(self, rows: Array) -> Block:
+    def take(self, rows: Array) -> "GroupBlock":
         return replace(self, group=self.group[rows], value=self.value[rows])
 
-    def times(self, factor: Array, level: str) -> Block:
+    def times(self, factor: Array, level: str) -> "GroupBlock":
         return replace(self, level=level, value=self.value * factor)

@@ -38,8 +38,13 @@ class Call:
 
     @property
     def columns(self) -> list[str]:
-        used = [*self.variables, *self.options.values()]
+        """The variables that have a value in each row."""
+        used = [*self.variables[: len(self.variables) - len(self.graphs)], *self.options.values()]
         return [variable.column for variable in used if isinstance(variable, Variable)]
+
+    @property
+    def graphs(self) -> list[str]:
+        return [variable.column for variable in self.variables[1:] if self.function == "car"]
 
 
 def _written(value: Any) -> str:
@@ -91,7 +96,7 @@ def _check_size(text: str) -> None:
         raise TypeError(f'The formula must be text such as "y ~ af(X)", not {type(text)}.')
     if len(text) > MAX_LENGTH:
         raise ValueError(f"The formula has {len(text)} characters. The limit is {MAX_LENGTH}.")
-    bare = re.sub(r"`[^`]*`", "", text)
+    bare = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"", "", text)
     # Expanding products is exponential in their number, so count them for each top-level term.
     depth = crossed = 0
     for symbol in bare:

@@ -25,6 +25,12 @@ class Curvature(NamedTuple):
     psi_eta: Array  # (parameters, predictors, rows)
     psi_psi: Array
 
+    def clipped(self) -> "Curvature":
+        """With no row bending the wrong way, as an outlier's does under Student's t."""
+        eta_eta, own = self.eta_eta.copy(), np.arange(len(self.eta_eta))
+        eta_eta[own, own] = np.maximum(eta_eta[own, own], 0)
+        return self._replace(eta_eta=eta_eta)
+
 
 class Likelihood:
     def __init__(self, family: Family, response: Response) -> None:
@@ -43,9 +49,9 @@ class Likelihood:
     def __call__(self, eta: Array, psi: Array) -> Evaluation:
         return Evaluation(*(part[0] for part in self.of_draws(eta[None], psi[None])))
 
-    def curvature(self, eta: Array, psi: Array) -> Curvature:
-        """By central differences of the kernel's gradient, so a family needs no more than that."""
-        (count, rows), size = eta.shape, psi.size
+    def curvature(self, eta: Array, psi: Array, size: int) -> Curvature:
+        """In eta and the first `size` of psi, by central differences of the kernel's gradient."""
+        count, rows = eta.shape
         result = Curvature(
             np.empty((count, count, rows)), np.empty((size, count, rows)), np.empty((size, size))
         )
@@ -53,10 +59,10 @@ class Likelihood:
         for j, shift in enumerate(step * np.eye(count)[:, :, None]):
             change = self(eta - shift, psi).d_eta - self(eta + shift, psi).d_eta
             result.eta_eta[j] = change / (2 * step)
-        for j, shift in enumerate(STEP * np.eye(size)):
+        for j, shift in enumerate(STEP * np.eye(size, psi.size)):
             below, above = self(eta, psi - shift), self(eta, psi + shift)
             result.psi_eta[j] = (below.d_eta - above.d_eta) / (2 * STEP)
-            result.psi_psi[j] = (below.d_psi - above.d_psi) / (2 * STEP)
+            result.psi_psi[j] = (below.d_psi - above.d_psi)[:size] / (2 * STEP)
         return result
 
     def deviances(self, eta: Array, psi: Array) -> Array:

@@ -3,17 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from bayesfda.data.frame import Frame, Variable
 from bayesfda.engines.fast import sample_fast
+from bayesfda.engines.fields.layout import Layout
+from bayesfda.engines.fields.peak import Peak, find_peak
+from bayesfda.engines.fields.sample import FieldSample, sample_field_prior, sample_fields
 from bayesfda.engines.mode import Mode
 from bayesfda.engines.options import Options
 from bayesfda.engines.prior import sample_prior
 from bayesfda.engines.problem import WIDE_SD
+from bayesfda.engines.sample import Sample
+from bayesfda.fields.block import FieldBlock
 from bayesfda.fit import Fit
 from bayesfda.formula import parse_formula, parse_variable
 from bayesfda.kfold import cross_validate
@@ -25,6 +30,9 @@ from bayesfda.runtime import job
 from bayesfda.search import Trainer
 from bayesfda.terms import check_call, learn_terms
 from bayesfda.terms.base import Term
+
+if TYPE_CHECKING:
+    from bayesfda.engines.pymc_engine import PymcEngine
 
 type Seed = int | np.random.Generator | None
 
@@ -64,16 +72,15 @@ class Model:
             if response.column in call.columns:
                 raise ValueError(f"The response {response} is also a predictor, in {call.label}.")
         columns = [response.column, *(name for call in calls for name in call.columns)]
-        frame = Frame.read(data, [*columns, *(variable.column for variable in roles.values())])
+        columns += [variable.column for variable in roles.values()]
+        frame = Frame.read(data, columns, [name for call in calls for name in call.graphs])
         self.formula, self.priors = formula, dict(priors or {})
         self._frame, self._notes = _usable_rows(frame, roles.get("weights"))
         self._outcome = Outcome.learn(response, family_class, link, roles, self._frame)
         with job(progress=None):
             self._terms = learn_terms(calls, self._frame)
         if self.priors:
-            from bayesfda.engines.pymc_model import check_priors
-
-            check_priors(self._searched[1].problem, self.priors)
+            self._pymc()  # checks their names
 
     def __repr__(self) -> str:
         return f"<Model {self.formula!r}: {self._outcome.family.name}, {len(self._frame)} rows>"
@@ -86,6 +93,19 @@ class Model:
     def _searched(self) -> tuple[tuple[Term, ...], Mode]:
         with job(progress=None):
             return self._trainer.search(self._terms)
+
+    @cached_property
+    def _peak(self) -> Peak | None:
+        """The fit with the fields, if the model has any."""
+        terms, mode = self._searched
+        fields = [block for block in self._trainer.blocks(terms) if isinstance(block, FieldBlock)]
+        with job(progress=None):
+            return find_peak(Layout(mode, fields)) if fields else None
+
+    def _pymc(self) -> "PymcEngine":
+        from bayesfda.engines.pymc_engine import PymcEngine
+
+        return PymcEngine(self._searched[1], self._peak, self.priors, self._outcome.name)
 
     def _posterior(self, fit: Fit) -> Posterior:
         fit = replace(fit, notes=(*self._notes, *fit.notes))
@@ -125,9 +145,9 @@ class Model:
                 mode = self._trainer.mode(terms, dense_groups=np.inf)
             options.check_storage(mode.problem.size + mode.problem.group_count)
             if use_pymc:
-                from bayesfda.engines.pymc_engine import sample_pymc
-
-                sample = sample_pymc(self.to_pymc(), mode, options, rng)
+                sample = self._pymc().sample(options, rng)
+            elif self._peak:
+                sample = sample_fields(self._peak, options, rng)
             else:
                 sample = sample_fast(mode, options, rng)
             fit = sample.to_fit(method, int(rng.integers(2**32)))
@@ -148,9 +168,7 @@ class Model:
 
     def to_pymc(self) -> Any:
         """The model as a plain ``pm.Model``."""
-        from bayesfda.engines.pymc_model import build_model
-
-        return build_model(self._searched[1], self.priors, self._outcome.name)
+        return self._pymc().model()
 
     def predictor(self) -> Any:
         """Inside ``with pm.Model():``, add the terms and return their sum for each row.
@@ -158,23 +176,25 @@ class Model:
         The likelihood is then yours to write. This model's family only sets the scale of the
         priors, the basis sizes and the sampler's coordinates, so choose the nearest one.
         """
-        from bayesfda.engines.pymc_model import add_predictors
-
-        eta = add_predictors(self._searched[1], self.priors, with_family=False).eta
+        eta = self._pymc().add_predictors(with_family=False).eta
         return eta.T if self._outcome.family.classes else eta[0]
 
     def posterior(self, idata: xr.DataTree, seed: Seed = None) -> Posterior:
         """A Posterior from your own draws of `to_pymc`, or of a model that holds `predictor`."""
-        from bayesfda.engines.pymc_engine import fit_from_idata
-
         number = int(np.random.default_rng(seed).integers(2**32))
-        return self._posterior(fit_from_idata(idata, self._searched[1], number))
+        return self._posterior(self._pymc().fit_from(idata, number))
 
     def sample_prior(self, draws: int = 1000, seed: Seed = None) -> Posterior:
         """Draws from the prior, with all the methods of a fit."""
         mode, rng = self._searched[1], np.random.default_rng(seed)
         Options(draws=draws, chains=1).check_storage(mode.problem.size + mode.problem.group_count)
-        fit = sample_prior(mode, self.priors, draws, rng).to_fit("prior", int(rng.integers(2**32)))
+        with job(progress=None):
+            sample: Sample | FieldSample
+            if self._peak:
+                sample = sample_field_prior(self._peak, self.priors, draws, rng)
+            else:
+                sample = sample_prior(mode, self.priors, draws, rng)
+            fit = sample.to_fit("prior", int(rng.integers(2**32)))
         note = f"Flat priors are replaced by normals {WIDE_SD:g} times as wide as a large effect."
         return self._posterior(replace(fit, notes=(note,)))
 

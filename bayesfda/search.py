@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bayesfda.blocks import Block
 from bayesfda.data.frame import Frame
 from bayesfda.engines.design import MAX_DENSE_GROUPS, Design
 from bayesfda.engines.mode import Mode, find_mode
 from bayesfda.engines.problem import Problem
+from bayesfda.fields.block import FieldBlock
 from bayesfda.outcome import Outcome
 from bayesfda.terms.base import Term
 
@@ -25,15 +27,20 @@ class Trainer:
         self.family, self.response = outcome.family, outcome.read(frame)
         self.inputs = [term.read(frame) for term in terms]
 
+    def blocks(self, terms: Sequence[Term]) -> list[Block]:
+        pairs = zip(terms, self.inputs, strict=True)
+        return [block for term, inputs in pairs for block in term.blocks(inputs)]
+
     def mode(
         self,
         terms: Sequence[Term],
         near: Mode | None = None,
-        dense_groups: float = MAX_DENSE_GROUPS,
+        dense_groups: float | None = MAX_DENSE_GROUPS,
     ) -> Mode:
-        pairs = zip(terms, self.inputs, strict=True)
-        blocks = [block for term, inputs in pairs for block in term.blocks(inputs)]
-        design = Design(blocks, len(self.response.y), dense_groups)
+        """The fit without any fields."""
+        blocks = self.blocks(terms)
+        others = [block for block in blocks if not isinstance(block, FieldBlock)]
+        design = Design(others, len(self.response.y), dense_groups if others == blocks else None)
         return find_mode(Problem(design, self.family, self.response), near=near)
 
     def search(self, terms: tuple[Term, ...]) -> tuple[tuple[Term, ...], Mode]:

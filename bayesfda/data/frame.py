@@ -1,7 +1,7 @@
 """A model's variables, found in the user's data and matched row by row."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import xarray as xr
 
 from bayesfda.arrays import Array, Rows
 from bayesfda.data.curves import Curves, Samples, wide_columns
-from bayesfda.data.numbers import as_numbers, check_not_infinite
+from bayesfda.data.graph import Graph
+from bayesfda.data.numbers import as_numbers, check_not_infinite, level_name
 from bayesfda.messages import listed, suggestion
 from bayesfda.stored import Stored
 
@@ -57,12 +58,6 @@ class Factor(Stored):
         return tuple(self.levels[code] for code in np.unique(self.codes) if code >= 0)
 
 
-def level_name(value: Any) -> str:
-    """A label as text, such that 1 and 1.0 are the same level."""
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if whole else value)
-
-
 type Column = Array | Factor | Samples
 
 
@@ -72,13 +67,14 @@ class Frame(Stored):
 
     columns: dict[str, Column]
     index: Array
+    graphs: dict[str, Graph] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, data: Any, names: Iterable[str]) -> "Frame":
-        """Find `names` in a DataFrame, an xarray Dataset or a mapping."""
+    def read(cls, data: Any, names: Iterable[str], graphs: Iterable[str] = ()) -> "Frame":
+        """Find `names` in a DataFrame, an xarray Dataset or a mapping, and `graphs` beside them."""
         names = list(dict.fromkeys(names))
         if isinstance(data, Frame):
-            return cls({name: data.columns[name] for name in names}, data.index)
+            return replace(data, columns={name: data.columns[name] for name in names})
         if isinstance(data, pd.Series):  # one row of a table
             data = data.to_frame().T.infer_objects()
         if isinstance(data, pd.DataFrame):
@@ -97,7 +93,9 @@ class Frame(Stored):
         if not len(index):
             raise ValueError("data has no rows.")
         columns = {name: _as_column(found[name], name) for name in names}
-        return cls(columns, np.array(index.to_flat_index()))
+        return cls(
+            columns, np.array(index.to_flat_index()), {name: _graph(data, name) for name in graphs}
+        )
 
     def __len__(self) -> int:
         return len(self.index)
@@ -108,7 +106,9 @@ class Frame(Stored):
                 return Factor(column.codes[rows], column.levels)
             return column.take(rows) if isinstance(column, Samples) else column[rows]
 
-        return Frame({name: part(c) for name, c in self.columns.items()}, self.index[rows])
+        return Frame(
+            {name: part(c) for name, c in self.columns.items()}, self.index[rows], self.graphs
+        )
 
     def incomplete(self) -> tuple[Array, str]:
         """A mask of the rows that lack a value or a whole curve, and a sentence on them if any."""
@@ -198,6 +198,17 @@ def _not_found(name: str, known: Iterable[Any]) -> ValueError:
     return ValueError(
         f"The data have no variable {name!r}, and no curve in columns {name}_1, {name}_2, ..."
         f"{suggestion(name, known)} They hold {listed(known, most=12)}."
+    )
+
+
+def _graph(data: Any, name: str) -> Graph:
+    for holder in (getattr(data, "attrs", {}), data if isinstance(data, Mapping) else {}):
+        if name in holder:
+            value = holder[name]
+            return Graph.of(value.to_pandas() if isinstance(value, xr.DataArray) else value, name)
+    raise ValueError(
+        f"The data have no graph {name!r}. Pass {{**table, {name!r}: graph}} as the data, or set "
+        f"table.attrs[{name!r}]."
     )
 
 

@@ -1,4 +1,4 @@
-"""Reading users' columns as numbers."""
+"""Reading users' columns as numbers, or as labels."""
 
 from typing import Any
 
@@ -52,3 +52,9 @@ def check_not_infinite(values: Array, name: str) -> None:
             f"{name} is infinite at position {listed(rows)}. Correct these values, or mark "
             "them as missing with NaN."
         )
+
+
+def level_name(value: Any) -> str:
+    """A label as text, such that 1 and 1.0 are the same level."""
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value) if whole else value)

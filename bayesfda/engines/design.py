@@ -21,11 +21,12 @@ class Design:
     """An intercept and `blocks`, on `rows` rows.
 
     The largest GroupBlock is never made dense, nor is any with more than `dense_groups` groups.
+    With `dense_groups` None, all are.
     """
 
     blocks: list[Block]
     rows: int
-    dense_groups: float = MAX_DENSE_GROUPS
+    dense_groups: float | None = MAX_DENSE_GROUPS
 
     def __post_init__(self) -> None:
         check_width(self.width)
@@ -33,6 +34,8 @@ class Design:
     @cached_property
     def grouped(self) -> list[GroupBlock]:
         """The blocks that stay sparse, with the largest last."""
+        if self.dense_groups is None:
+            return []
         groups = [b for b in self.blocks if isinstance(b, GroupBlock)]
         groups.sort(key=lambda block: block.prior.size)
         return [b for b in groups[:-1] if b.prior.size > self.dense_groups] + groups[-1:]
@@ -50,7 +53,7 @@ class Design:
 
     @property
     def chunks(self) -> list[slice]:
-        return chunks(self.rows, max(CHUNK_CELLS // self.width, 1024))
+        return row_chunks(self.rows, self.width)
 
     def columns(self, rows: slice, spare: int = 0) -> Array:
         """The dense columns for some rows, followed by `spare` columns for the caller to fill."""
@@ -87,6 +90,10 @@ class Design:
             if sums is not None:
                 cross[sums[0]] += sums[1]
         return gram, cross
+
+
+def row_chunks(rows: int, width: int) -> list[slice]:
+    return chunks(rows, max(CHUNK_CELLS // width, 1024))
 
 
 def check_width(width: int) -> None:

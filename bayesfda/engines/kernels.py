@@ -36,6 +36,9 @@ from bayesfda.native import call_address, dpotrf, dtrmm, dtrsm, integers, matrix
 TILE = 512
 PANEL = 32
 WARP_STEP = 0.5
+_DOUBLES = types.CPointer(types.double)
+LOGP_SIGNATURE = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)
+_COPY_SIGNATURE = types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr)
 
 _OPTIONS: dict[str, Any] = {
     "cache": True,
@@ -455,8 +458,6 @@ def _copy_entry(size: int, _: int, x: Any, out: Any, data: Any) -> int:
 @cache
 def c_function(name: str) -> Any:
     """A C entry point with the signature that nutpie expects, compiled on first use."""
-    doubles = types.CPointer(types.double)
     entries = {"collapsed": _collapsed_entry, "whitened": _whitened_entry, "copy": _copy_entry}
-    second = types.uint64 if name == "copy" else doubles
-    signature = types.int64(types.uint64, second, doubles, doubles, types.voidptr)
+    signature = _COPY_SIGNATURE if name == "copy" else LOGP_SIGNATURE
     return numba.cfunc(signature, cache=True)(entries[name])

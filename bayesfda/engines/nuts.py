@@ -1,13 +1,12 @@
 """NUTS, by handing nutpie a compiled density that needs neither PyTensor nor the GIL."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from bayesfda.arrays import Array
 from bayesfda.engines import kernels
-from bayesfda.engines.density import Density
 from bayesfda.engines.options import Options
 from bayesfda.runtime import current_job
 
@@ -25,8 +24,20 @@ HOPELESS_DIVERGENCES = 10  # after one careful run, a slower one would not cure 
 CAREFUL_ACCEPT = (0.97, 0.995)
 
 
+class Compiled(Protocol):
+    """A log density that is roughly standard normal, as a C function and the table it reads."""
+
+    size: int
+    table: Array
+    tune: ClassVar[int]
+    target_accept: ClassVar[float]
+
+    @property
+    def c_function(self) -> Any: ...
+
+
 def sample_density(
-    density: Density, options: Options, rng: np.random.Generator
+    density: Compiled, options: Options, rng: np.random.Generator
 ) -> tuple[Array, dict[str, Array]]:
     """Points of shape (chains * draws, size), and the sampler's statistics by chain and draw."""
     model = _as_nutpie_model(density)
@@ -91,7 +102,7 @@ def _run(
     )
 
 
-def _as_nutpie_model(density: Density) -> Any:
+def _as_nutpie_model(density: Compiled) -> Any:
     """nutpie has no public way to take a C function, so its version is capped."""
     from nutpie.compile_pymc import CompiledPyMCModel
 

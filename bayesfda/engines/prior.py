@@ -10,22 +10,23 @@ from bayesfda.engines.mode import Mode
 from bayesfda.engines.sample import Sample
 
 
+def draw_from(distribution: Any, count: int, rng: np.random.Generator) -> Array:
+    import pymc as pm
+
+    return pm.draw(distribution, count, random_seed=rng)
+
+
 def sample_prior(
     mode: Mode, priors: Mapping[str, Any], count: int, rng: np.random.Generator
 ) -> Sample:
     """Flat priors are replaced by wide proper ones."""
     problem, family = mode.problem, mode.problem.family
 
-    def own(name: str) -> Array:
-        import pymc as pm
-
-        return pm.draw(priors[name], count, random_seed=rng)
-
     mean, precision = problem.hyperprior.T
     hyperparameters = rng.normal(mean, precision**-0.5, (count, mean.size))
     for i, name in enumerate(problem.hyperparameter_names):
         if name in priors:
-            hyperparameters[:, i] = np.log(own(name))
+            hyperparameters[:, i] = np.log(draw_from(priors[name], count, rng))
     precisions = np.array([mode.system.precision(row) for row in mode.log_lams(hyperparameters)])
     if problem.collapsed:
         precisions *= np.exp(-2 * hyperparameters[:, -1:])
@@ -33,13 +34,13 @@ def sample_prior(
     unknowns = rng.standard_normal(precisions.shape) / np.sqrt(precisions)
     for name, place in problem.named_coefficients.items():
         if name in priors:
-            unknowns[:, place] = own(name)
+            unknowns[:, place] = draw_from(priors[name], count, rng)
     for j, (name, value) in enumerate(problem.intercepts(unknowns).items()):
         if name in priors:
-            unknowns[:, j * problem.kept.size] += own(name) - value
+            unknowns[:, j * problem.kept.size] += draw_from(priors[name], count, rng) - value
     for i, (name, median, _, floor) in enumerate(family.dispersions):
         if name in priors and not problem.collapsed:
             unknowns[:, problem.psi.start + i] = np.log(
-                np.maximum(own(name) - floor, 1e-9) / median
+                np.maximum(draw_from(priors[name], count, rng) - floor, 1e-9) / median
             )
     return Sample(mode, hyperparameters, unknowns, chains=1)

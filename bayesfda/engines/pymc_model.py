@@ -25,10 +25,15 @@ class Predictors(NamedTuple):
     psi: Any
 
 
-def check_priors(problem: Problem, priors: Mapping[str, Any]) -> None:
+def check_priors(problem: Problem, priors: Mapping[str, Any], others: list[str]) -> None:
     positive = [problem.scale_names[k] for k in problem.free]
     positive += [dispersion.name for dispersion in problem.family.dispersions]
-    known = [*problem.intercepts(np.zeros(problem.size)), *problem.named_coefficients, *positive]
+    known = [
+        *problem.intercepts(np.zeros(problem.size)),
+        *problem.named_coefficients,
+        *positive,
+        *others,
+    ]
     for name, prior in priors.items():
         if name not in known:
             raise ValueError(
@@ -42,7 +47,7 @@ def check_priors(problem: Problem, priors: Mapping[str, Any]) -> None:
             )
 
 
-def _own_prior(name: str, prior: Any) -> Any:
+def own_prior(name: str, prior: Any) -> Any:
     """Register a copy, so that one distribution can serve several parameters and models."""
     from pymc.distributions.shape_utils import change_dist_size
 
@@ -58,7 +63,7 @@ def add_predictors(mode: Mode, priors: Mapping[str, Any], with_family: bool = Tr
 
     def positive(name: str, mean: float, precision: float) -> Any:
         if name in priors:
-            return _own_prior(name, priors[name])
+            return own_prior(name, priors[name])
         return pm.LogNormal(name, mean, precision**-0.5)
 
     sigma = pt.as_tensor(np.exp(mode.log_sigma))
@@ -70,12 +75,12 @@ def add_predictors(mode: Mode, priors: Mapping[str, Any], with_family: bool = Tr
 
     # Coefficients with the user's own prior are ordinary variables; the rest are whitened.
     given = {
-        i: _own_prior(n, priors[n]) for n, i in problem.named_coefficients.items() if n in priors
+        i: own_prior(n, priors[n]) for n, i in problem.named_coefficients.items() if n in priors
     }
     places = range(problem.psi.start, problem.psi.stop)
     for place, dispersion, mean in zip(places, family.dispersions, family.psi_mean, strict=False):
         if dispersion.name in priors:
-            value = _own_prior(dispersion.name, priors[dispersion.name])
+            value = own_prior(dispersion.name, priors[dispersion.name])
             given[place] = pt.log(value - dispersion.floor) - mean
     if not with_family:
         pm.Deterministic(OWN_LIKELIHOOD, pt.constant(1.0))
@@ -155,13 +160,11 @@ def _group_effects(
     return effects, logp
 
 
-def build_model(mode: Mode, priors: Mapping[str, Any], response_name: str) -> Any:
-    family, response = mode.problem.family, mode.problem.response
-    with pm.Model() as model:
-        distribution, arguments = family.distribution(pm, *add_predictors(mode, priors), response)
-        name = mode.problem.name_of(response_name)
-        name += " observed" if name in model.named_vars else ""
-        observed = distribution(name, **arguments, observed=response.y)
-        if not family.conjugate and (response.weights != 1).any():
-            pm.Potential("weights", (response.weights - 1) * pm.logp(observed, response.y))
-    return model
+def add_likelihood(problem: Problem, predictors: Predictors, response_name: str) -> None:
+    family, response = problem.family, problem.response
+    distribution, arguments = family.distribution(pm, *predictors, response)
+    name = problem.name_of(response_name)
+    name += " observed" if name in pm.modelcontext(None).named_vars else ""
+    observed = distribution(name, **arguments, observed=response.y)
+    if not family.conjugate and (response.weights != 1).any():
+        pm.Potential("weights", (response.weights - 1) * pm.logp(observed, response.y))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesfda.arrays import Array
+from bayesfda.blocks import GroupBlock
+from bayesfda.engines.design import row_chunks
 from bayesfda.engines.problem import MAX_BUCKETS, Problem
 from bayesfda.likelihood import Curvature
 
@@ -56,13 +58,11 @@ def laplace_quadratic(problem: Problem, values: Array, edf: float) -> Quadratic:
     """
     likelihood, theta, u = problem.likelihood, values[: problem.size], values[problem.size :]
     eta, psi = problem.predictors(values)
-    at, curvature = likelihood(eta, psi), likelihood.curvature(eta, psi)
-    for j in range(len(eta)):
-        np.maximum(curvature.eta_eta[j, j], 0, out=curvature.eta_eta[j, j])
-    hessian = _hessian(problem, curvature)
+    at, curvature = likelihood(eta, psi), likelihood.curvature(eta, psi, psi.size).clipped()
+    hessian = dense_curvature(problem.columns, curvature)
     tilt = np.zeros(psi.size)
     for j, step in enumerate(0.01 * np.eye(psi.size)[: len(problem.family.dispersions)]):
-        weights = np.maximum(likelihood.curvature(eta, psi + step).eta_eta, 0).sum()
+        weights = likelihood.curvature(eta, psi + step, 0).clipped().eta_eta.sum()
         tilt[j] = (
             -0.5 * edf * np.log((weights + 1e-300) / (curvature.eta_eta.sum() + 1e-300)) / 0.01
         )
@@ -73,9 +73,11 @@ def laplace_quadratic(problem: Problem, values: Array, edf: float) -> Quadratic:
         information[span] = block.sums(block.value * curvature.eta_eta[j, j])
         score[span] = block.sums(at.d_eta[j])
     last = problem.groups[-1].span if problem.groups else slice(0)
-    cross = _cross_curvature(problem, curvature)
+    cross = np.zeros((0, problem.size))
+    if problem.groups:
+        cross = cross_curvature(problem.columns, curvature, *problem.groups[-1][:2])
     if psi.size:
-        hessian += _positive_correction(hessian, cross, information[last])
+        hessian += positive_correction(hessian, cross, information[last])
 
     deviance = likelihood.deviances(eta, psi).sum()
     linear = gradient + hessian @ theta + u[last] @ cross
@@ -97,30 +99,31 @@ def laplace_quadratic(problem: Problem, values: Array, edf: float) -> Quadratic:
     return Quadratic(within, between, buckets, cross, information, own, coupling, constant, tilt)
 
 
-def _hessian(problem: Problem, curvature: Curvature) -> Array:
-    Z, width = problem.columns, problem.kept.size
-    hessian = np.zeros((problem.size, problem.size))
+def dense_curvature(Z: Array, curvature: Curvature) -> Array:
+    """In each predictor's coefficients of the columns Z, and then psi."""
+    width, dense = Z.shape[1], Z.shape[1] * len(curvature.eta_eta)
+    hessian = np.zeros((dense + len(curvature.psi_psi),) * 2)
     for j, row in enumerate(curvature.eta_eta):
         mine = slice(j * width, (j + 1) * width)
-        for rows in problem.design.chunks:
+        for rows in row_chunks(*Z.shape):
             rooted = Z[rows] * np.sqrt(row[j, rows, None])
             hessian[mine, mine] += rooted.T @ rooted
             for i in range(j):
                 hessian[mine, i * width : (i + 1) * width] += (Z[rows].T * row[i, rows]) @ Z[rows]
-        hessian[problem.psi, mine] = curvature.psi_eta[:, j] @ Z
-    hessian[problem.psi, problem.psi] = curvature.psi_psi
+        hessian[dense:, mine] = curvature.psi_eta[:, j] @ Z
+    hessian[dense:, dense:] = curvature.psi_psi
     return np.tril(hessian) + np.tril(hessian, -1).T
 
 
-def _cross_curvature(problem: Problem, curvature: Curvature) -> Array:
-    if not problem.groups:
-        return np.zeros((0, problem.size))
-    block, j = problem.groups[-1][:2]
-    cross = np.zeros((block.prior.size, problem.size))
-    for rows in problem.design.chunks:
-        parts = [problem.columns[rows] * row[rows, None] for row in curvature.eta_eta[j]]
+def cross_curvature(Z: Array, curvature: Curvature, block: GroupBlock, predictor: int) -> Array:
+    """Between the block's groups in one predictor, and the unknowns of `dense_curvature`."""
+    cross = np.zeros(
+        (block.prior.size, Z.shape[1] * len(curvature.eta_eta) + len(curvature.psi_psi))
+    )
+    for rows in row_chunks(*Z.shape):
+        parts = [Z[rows] * row[rows, None] for row in curvature.eta_eta[predictor]]
         groups, sums = block.occupied_sums(
-            np.hstack([*parts, curvature.psi_eta[:, j, rows].T]), rows
+            np.hstack([*parts, curvature.psi_eta[:, predictor, rows].T]), rows
         )
         cross[groups] += sums
     return cross
@@ -146,7 +149,7 @@ def _eliminate(square: Array, cross: Array, information: Array, most: int) -> tu
     return square - between.sum(axis=0), between, buckets
 
 
-def _positive_correction(hessian: Array, cross: Array, information: Array) -> Array:
+def positive_correction(hessian: Array, cross: Array, information: Array) -> Array:
     """What to add to `hessian` so that no direction, u included, has negative curvature."""
     scaled = _standardised(cross, information)
     size = np.sqrt(np.abs(np.diag(hessian))) + 1e-150

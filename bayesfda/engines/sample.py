@@ -33,12 +33,22 @@ class Sample:
             return self.hyperparameters[:, -1:].T
         return (problem.family.psi_mean + self.unknowns[:, problem.psi]).T
 
-    def to_fit(self, method: str, seed: int) -> Fit:
+    def to_fit(
+        self,
+        method: str,
+        seed: int,
+        edf: Array | None = None,
+        ratios: dict[Any, Array] | None = None,
+    ) -> Fit:
+        """The mode gives each scale's `edf` and each GroupBlock's `ratios`, unless they are given."""
         problem, log_lam = self.mode.problem, self.mode.log_lams(self.hyperparameters)
         log_sigma = self.psi.T if problem.collapsed else 0.0
         taus = np.exp(log_sigma - log_lam / 2).T
-        some = np.unique(log_lam[:: -(-len(log_lam) // EDF_DRAWS)], axis=0)
-        edf = np.nanmean([self.mode.system.integrate(row).edf for row in some], axis=0)
+        if edf is None:
+            some = np.unique(log_lam[:: -(-len(log_lam) // EDF_DRAWS)], axis=0)
+            edf = np.asarray(
+                np.nanmean([self.mode.system.integrate(row).edf for row in some], axis=0)
+            )
         scalars = {
             **problem.intercepts(self.unknowns),
             **{name: self.unknowns[:, i].copy() for name, i in problem.named_coefficients.items()},
@@ -50,7 +60,10 @@ class Sample:
             chains=self.chains,
             intercept=problem.start + self.unknowns[:, : problem.psi.start : problem.kept.size].T,
             aliases=problem.aliases[0],
-            blocks=tuple(self._block_fit(block, taus, edf) for block in problem.design.blocks),
+            blocks=tuple(
+                self._block_fit(block, taus, edf, (ratios or {}).get(block))
+                for block in problem.design.blocks
+            ),
             psi=self.psi,
             scalars=scalars,
             statistics=self.statistics,
@@ -59,7 +72,7 @@ class Sample:
             seed=seed,
         )
 
-    def _block_fit(self, block: Block, taus: Array, edf: Array) -> BlockFit:
+    def _block_fit(self, block: Block, taus: Array, edf: Array, ratios: Array | None) -> BlockFit:
         problem = self.mode.problem
         count = problem.family.predictors
         coefficients = np.zeros((block.prior.size, count, len(self.unknowns)))
@@ -77,8 +90,9 @@ class Sample:
         scales = taus[rows.T].reshape(flattened)
         flat = problem.flat_count(block)
         aliases = problem.aliases[problem.design.spans.get(block, slice(0))]
-        tested = rows if isinstance(block, GroupBlock) else rows[:0]
-        ratios = np.array([likelihood_ratio(self.mode, own) for own in tested])
+        if ratios is None:
+            tested = rows if isinstance(block, GroupBlock) else rows[:0]
+            ratios = np.array([likelihood_ratio(self.mode, own) for own in tested])
         values = coefficients.reshape(flattened)
         return BlockFit(block.term, values, scales, flat, edf[rows], aliases, ratios)
 

@@ -13,6 +13,8 @@ MAX_R_HAT = 1.01
 MIN_ESS_A_CHAIN = 100
 MAX_PARETO_K = 0.7
 MIN_EFFICIENCY = 0.7
+MAX_EMULATOR_ERROR = 0.3
+MAX_ROUTE_ERROR = 0.1
 WATCHED_COEFFICIENTS = 3
 
 
@@ -83,5 +85,15 @@ def _problems(found: dict[str, Any], fit: Fit) -> list[str]:
         problems.append(
             f"The variational approximation has a Pareto k of {found['pareto_k']:.2f}, above "
             f'{MAX_PARETO_K}, so it misses part of the posterior. Check it with method="nuts".'
+        )
+    if found.get("emulator_error", 0) > MAX_EMULATOR_ERROR:
+        problems.append(
+            f"The hyperparameters' log posterior is only known to within {found['emulator_error']:.2f}. "
+            'Fix some parameters of the kernel, use a simpler one, or use engine="pymc".'
+        )
+    if found.get("route_error", 0) > MAX_ROUTE_ERROR:
+        problems.append(
+            f"The scalable route is still off by {found['route_error']:.2f} posterior sd at its "
+            'finest. Use route="exact", or a rougher kernel.'
         )
     return problems

@@ -77,6 +77,8 @@ def wald_test(draws: Array, residual_df: float | None) -> tuple[float, float, fl
 
 def variance_test(ratios: Array) -> tuple[float, float, float]:
     """From the likelihood ratios of variances against zero. Half the time a null one is zero."""
+    if np.isnan(ratios).any():
+        raise ValueError("A term whose tau is fixed cannot be tested against zero.")
     statistic, count = float(ratios.sum()), np.arange(1, ratios.size + 1)
     chances = special.binom(ratios.size, count) / 2**ratios.size
     p = float(chances @ special.chdtrc(count, statistic)) if statistic > 1e-4 else 1.0

@@ -12,7 +12,7 @@ from bayesfda.data.frame import Frame
 from bayesfda.fit import BlockFit, Fit
 from bayesfda.messages import ExtrapolationWarning, check_whole, listed, suggestion, warn
 from bayesfda.posterior.bands import Quantity
-from bayesfda.runtime import chunks
+from bayesfda.runtime import chunks, job
 from bayesfda.terms.base import Term
 
 
@@ -36,22 +36,30 @@ class Predictor:
         """The draws of the term's blocks, in order."""
         return [block for block in self.fit.blocks if block.term == term.label]
 
-    def total(self, terms: Sequence[Term], blocks: list[Block], rows: slice) -> Array:
+    def total(self, terms: Sequence[Term], blocks: list[Block]) -> Callable[[slice], Array]:
         """The sum of the terms' blocks on some rows: shape (predictors, rows, draws)."""
-        fits = [fit for term in terms for fit in self.fits(term)]
-        parts = (
-            b.apply(fit.draws(self.fit.seed), rows) for b, fit in zip(blocks, fits, strict=True)
-        )
-        total = next(parts, np.zeros((rows.stop - rows.start, self.fit.intercept.size)))
-        for part in parts:
-            total += part
-        return np.reshape(total, (-1, *self.fit.intercept.shape)).transpose(1, 0, 2)
+        draws = [fit.draws(self.fit.seed) for term in terms for fit in self.fits(term)]
+        with job(progress=None):
+            pairs = [(block.prepared(own), own) for block, own in zip(blocks, draws, strict=True)]
+
+        def total(rows: slice) -> Array:
+            parts = (block.apply(own, rows) for block, own in pairs)
+            values = (
+                next(parts)
+                if pairs
+                else np.zeros((rows.stop - rows.start, self.fit.intercept.size))
+            )
+            for part in parts:
+                values += part
+            return values.reshape(-1, *self.fit.intercept.shape).transpose(1, 0, 2)
+
+        return total
 
     def _check_estimable(self, frame: Frame, blocks: list[Block]) -> None:
         """Warn of rows that break a dependence between columns which held in the training data."""
         broken = []
         for rows in chunks(len(frame) if self.fit.aliases.size else 0, 4096):
-            pairs = zip(blocks, self.fit.blocks, strict=True)
+            pairs = zip(blocks, [fit for t in self.terms for fit in self.fits(t)], strict=True)
             parts = [b.columns(rows) @ fit.aliases for b, fit in pairs if fit.aliases.any()]
             broken += list(
                 frame.index[rows][(np.abs(sum(parts) + self.fit.aliases) > 1e-3).any(axis=1)]
@@ -68,10 +76,10 @@ class Predictor:
         blocks = [block for term in self.terms for block in term.blocks(term.read(frame))]
         if is_new:
             self._check_estimable(frame, blocks)
-        has_offset = offset.any()
+        total, has_offset = self.total(self.terms, blocks), offset.any()
 
         def eta(rows: slice) -> Array:
-            values = self.total(self.terms, blocks, rows)
+            values = total(rows)
             values += self.fit.intercept[:, None]
             if has_offset:
                 values += offset[rows, None]
@@ -109,7 +117,7 @@ class Predictor:
         for axis, order in options["deriv"].items():
             check_whole(f"deriv[{axis!r}]", order, 0, 7)
         axes, blocks = term.effect(**options)
-        return axes, lambda rows: self.total([term], blocks, rows)
+        return axes, self.total([term], blocks)
 
     def contrast(
         self, term: Term, first: Any, second: Any, at: Mapping[str, Any], deriv: Mapping[str, int]

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from bayesfda.data.frame import Frame, Variable
 from bayesfda.formula import LINEAR, Call
 from bayesfda.messages import listed, suggestion
+from bayesfda.terms.areal import ConditionalAutoregression
 from bayesfda.terms.base import Term
 from bayesfda.terms.by import By
 from bayesfda.terms.functional import AdditiveFunctional, LinearFunctional
 from bayesfda.terms.linear import Linear
+from bayesfda.terms.process import GaussianProcess
 from bayesfda.terms.random import RandomEffect
 from bayesfda.terms.smooth import Smooth
 
@@ -19,6 +21,8 @@ TERMS: dict[str, Callable[..., Term]] = {
     "lf": LinearFunctional.learn,
     "af": AdditiveFunctional.learn,
     "re": RandomEffect.learn,
+    "gp": GaussianProcess.learn,
+    "car": ConditionalAutoregression.learn,
 }
 
 

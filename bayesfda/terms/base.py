@@ -9,8 +9,8 @@ import numpy as np
 
 from bayesfda.arrays import Array
 from bayesfda.blocks import Block
-from bayesfda.data.frame import Frame, Variable, level_name
-from bayesfda.data.numbers import as_numbers
+from bayesfda.data.frame import Frame, Variable
+from bayesfda.data.numbers import as_numbers, level_name
 from bayesfda.messages import listed
 from bayesfda.stored import Stored
 

@@ -60,7 +60,7 @@ class Functional(SplineTerm):
         return [*super().notes(), *(f"{self.label}: {remark}" for remark in self.remarks)]
 
 
-def _read_training_curves(
+def read_training_curves(
     frame: Frame, curve: Variable, deriv: int, latent: bool | None
 ) -> tuple[CurveReader, Array, tuple[str, ...]]:
     check_choice("latent", latent, (None, False, True))
@@ -123,7 +123,7 @@ class LinearFunctional(Functional):
         latent: bool | None = None,
     ) -> "LinearFunctional":
         kind = BasisKind(basis, degree, penalty, order)
-        reader, values, remarks = _read_training_curves(frame, curve, deriv, latent)
+        reader, values, remarks = read_training_curves(frame, curve, deriv, latent)
         margin = _t_margin(reader, kind, period, k, LF_LADDER, df)
         constant = _has_constant_integral(values, reader.weights)
         return cls(label, (margin,), df, np.zeros(0), curve, reader, constant, remarks).centred(
@@ -181,7 +181,7 @@ class AdditiveFunctional(Functional):
     ) -> "AdditiveFunctional":
         check_choice("transform", transform, (None, "quantile"))
         kinds = kinds_of(2, basis=("bspline", basis), degree=degree, penalty=penalty, order=order)
-        reader, values, remarks = _read_training_curves(frame, curve, deriv, latent)
+        reader, values, remarks = read_training_curves(frame, curve, deriv, latent)
         span = span_of(str(curve), values.min(), values.max(), kinds[0], None)
         quantiles = None
         if transform:

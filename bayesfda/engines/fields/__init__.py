@@ -1,0 +1,1 @@
+"""The engine for models with a field: Gaussian processes and areal effects."""

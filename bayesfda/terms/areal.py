@@ -1,0 +1,98 @@
+"""Areal and network effects: car."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from bayesfda.blocks import Block
+from bayesfda.data.frame import Frame, Variable
+from bayesfda.data.graph import Graph
+from bayesfda.fields.block import FieldBlock
+from bayesfda.fields.parameters import TAU, Parameter
+from bayesfda.fields.priors import GraphPrior
+from bayesfda.messages import listed
+from bayesfda.terms.base import Effect, Inputs, Term, chosen_levels, refuse_derivative
+
+RHO = Parameter("rho", "", 0.8, 2.0, upper=1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class ConditionalAutoregression(Term):
+    """One effect for each region of a graph, drawn towards those of its neighbours.
+
+    The prior is proper, so islands and unconnected parts need no constraints. Regions without data
+    are predicted from their neighbours.
+    """
+
+    region: Variable
+    regions: tuple[str, ...]
+    prior: GraphPrior
+
+    @classmethod
+    def learn(
+        cls,
+        label: str,
+        frame: Frame,
+        region: Variable,
+        graph: Variable,
+        *,
+        tau: float | None = None,
+        rho: float | None = None,
+    ) -> "ConditionalAutoregression":
+        network = frame.graphs[graph.column]
+        regions = _regions(network, frame.factor(region).levels, str(region))
+        parameters = (TAU.fixed_at(tau), RHO.fixed_at(rho))
+        return cls(
+            label,
+            region,
+            regions,
+            GraphPrior(len(regions), network.edges, network.weights, parameters),
+        )
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return (self.region,)
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return (self.region.column,)
+
+    @property
+    def factor_axis(self) -> str:
+        return self.region.column
+
+    def read(self, frame: Frame) -> Inputs:
+        return (frame.codes(self.region, self.regions),)
+
+    def blocks(self, inputs: Inputs) -> list[Block]:
+        return [FieldBlock.at(self.label, self.prior, inputs[0])]
+
+    def effect(self, at: Mapping[str, Any], deriv: Mapping[str, int]) -> Effect:
+        refuse_derivative(self.factor_axis, deriv)
+        sites = chosen_levels(self.factor_axis, self.regions, at)
+        return Effect({self.factor_axis: np.array(self.regions)[sites]}, self.blocks((sites,)))
+
+    def notes(self) -> list[str]:
+        parts, part_of = connected_components(self.prior.adjacency)
+        islands = np.array(self.regions)[np.bincount(part_of)[part_of] == 1]
+        note = f"{self.label}: {len(self.regions)} regions in {parts} connected part(s)"
+        return [f"{note}; no neighbours for {listed(islands)}." if islands.size else f"{note}."]
+
+
+def _regions(graph: Graph, levels: tuple[str, ...], name: str) -> tuple[str, ...]:
+    """The graph's nodes by the data's names, followed by any islands that a list of edges omits."""
+    known = set(graph.nodes)
+    unknown = tuple(level for level in levels if level not in known)
+    if graph.naming == "position" and len(levels) == len(known) and unknown:
+        return levels
+    if graph.naming == "position" and len(levels) < len(known) and "0" not in levels:
+        unknown = levels  # they might be counted from 0 or from 1
+    if not unknown or (graph.naming == "edges" and len(unknown) < len(levels) / 2):
+        return graph.nodes + unknown
+    raise ValueError(
+        f"The graph does not name the regions {listed(unknown)} of {name}. Its nodes are "
+        f"{listed(graph.nodes)}. Give it as a dict of neighbours, or a labelled DataFrame."
+    )
