@@ -43,3 +43,14 @@ def test_lidar(study):
     plain, weighted = numbers(r"by third of range: .* (\d+)%", output)
     assert plain < 85
     assert weighted > 92
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
+def test_trawl(study):
+    output = study("trawl")
+    *surfaces, none = numbers(r"(?m)^[A-Za-z][^\d\n]+ [0-5] +(-?\d+\.\d+) ", output)
+    assert len(surfaces) == 5
+    assert min(surfaces) > -6
+    assert none < -40
+    assert "149 rows" in output
+    assert "0 divergences" in output

@@ -243,3 +243,68 @@ def test_sparse_curves_show_their_points():
     t, value = np.random.default_rng(0).uniform(size=(2, 60))
     X = bf.Curves.from_long(pd.DataFrame({"id": np.arange(60) // 3, "t": t, "value": value}))
     assert_allclose(X.plot().axes[0].collections[1].get_offsets(), X.to_long()[["t", "value"]])
+
+
+def test_a_process_is_mapped_without_its_level(data):
+    post = fit("r ~ gp(u, v)", data)
+    mean, sd = post.plot("gp(u, v)").axes
+    assert titles(sd.figure) == ["gp(u, v): mean", "gp(u, v): sd"]
+    for ax in (mean, sd):
+        assert (ax.get_xlabel(), ax.get_ylabel()) == ("u", "v")
+        assert_allclose(drawn(ax, "data")[0].get_offsets().T, [data["u"], data["v"]])
+    assert drawn(sd, "sd")[0].zmin < 0.5 * post.effect("gp(u, v)")["sd"].min()
+    assert colour_at(sd, 0.95, -0.05).sum() < colour_at(sd, 0.5, 0.5).sum()
+    assert "centred" in sd.figure.get_supxlabel()
+    assert "bands" not in sd.figure.get_supxlabel()
+
+
+def test_a_map_has_its_first_input_across(data):
+    post = fit("r ~ gp(u, z)", data | {"r": data["u"] + 0.2 * data["w"]})
+    ax = post.plot("gp(u, z)").axes[0]
+    drawn(ax, "data")[0].remove()
+    (red, _, blue), (other_red, _, other_blue) = colour_at(ax, 0.9, 0.1), colour_at(ax, 0.1, 0.9)
+    assert red > blue
+    assert other_red < other_blue
+
+
+@pytest.mark.parametrize(("by", "is_centred"), [("", True), (", by=g", True), (", by=z", False)])
+def test_a_process_of_one_input_is_a_band_of_its_draws(data, by, is_centred):
+    post = fit(f"r ~ gp(w{by})", data)
+    (ax,), draws = post.plot("gp(w)").axes, post.effect("gp(w)", draws=True)["draws"]
+    draws = draws.sel(g="a") if "g" in draws.dims else draws
+    expected = (draws - is_centred * draws.mean("w")).quantile([0.025, 0.975], ["chain", "draw"])
+    x, *band = ends(drawn(ax, "band")[0])
+    assert_allclose(band, expected.sel(w=x), atol=1e-5)
+    assert ("centred" in ax.figure.get_supxlabel()) == is_centred
+    assert not drawn(ax, "draw")
+    if not is_centred:
+        whole = post.effect("gp(w)", simultaneous=True)
+        shown = ends(drawn(post.plot("gp(w)", simultaneous=True).axes[0], "band")[0])
+        assert_allclose(shown[1:], [whole["lower"], whole["upper"]], atol=1e-5)
+
+
+def test_a_prior_process_shows_single_draws(data):
+    (ax,) = bf.Model("r ~ gp(w)", data).sample_prior(50, seed=1).plot().axes
+    assert len({line.get_ydata()[0] for line in drawn(ax, "draw")}) == 3
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "count"),
+    [("r ~ gp(u, v, w)", "gaussian", 3), ("r ~ gp(u, v, w, z)", "gaussian", 3),
+     ("r ~ gp(u, v, by=g)", "gaussian", 2), ("c ~ gp(u, v)", "categorical", 2)],
+)  # fmt: skip
+def test_further_axes_give_a_pair_of_maps_each(data, formula, family, count):
+    figure = fit(formula, {name: data[name][:60] for name in "rcuvwzg"}, family=family).plot()
+    for gid in ("surface", "sd"):
+        axes = [ax for ax in figure.axes if drawn(ax, gid)]
+        assert len({ax.get_title("left") for ax in axes}) == count
+        assert len({tuple(drawn(ax, gid)[0].levels) for ax in axes}) == 1
+
+
+@pytest.mark.parametrize("label", ["gp(X)", "car(region, graph)"])
+def test_curves_and_regions_are_ranked_about_their_mean(data, label):
+    areas = {"region": (30 * data["u"]).astype(int), "graph": [(i, i + 1) for i in range(29)]}
+    post = fit(f"{'y' if 'X' in label else 'r'} ~ {label}", data | areas)
+    mean = post.effect(label)["mean"].values
+    shown = drawn(post.plot(label).axes[0], "mean")[0].get_ydata()
+    assert_allclose(shown, np.sort(mean - mean.mean()), atol=1e-5)

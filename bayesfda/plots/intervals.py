@@ -63,4 +63,5 @@ def _draw_caterpillar(ax: Axes, view: View, along: str) -> None:
     ax.plot(ranks, mean, "o", color=COLOURS[0], ms=size, mew=0, rasterized=is_crowded, gid="mean")
     ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     ax.margins(x=0.02)
-    label(ax, view.title, f"rank among the {mean.size:,} levels of {along}", view.quantity)
+    things = "inputs" if along == "input" else f"levels of {along}"
+    label(ax, view.title, f"rank among the {mean.size:,} {things}", view.quantity)

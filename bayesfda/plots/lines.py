@@ -48,9 +48,11 @@ def draw_lines(ax: Axes, view: View, along: str, by: str | None) -> None:
 
 
 def draw_band(ax: Axes, x: Array, values: Array, colour: str, has_data: Array) -> Line2D:
-    """A mean and its band. Without data only a dotted mean goes on, and it moves no limits."""
-    mean, lower, upper = np.where(has_data, values, np.nan)
+    """A mean, its band and any draws. Without data a dotted mean goes on, moving no limits."""
+    mean, lower, upper = np.where(has_data, values[:3], np.nan)
     ax.fill_between(x, lower, upper, color=colour, alpha=0.2, lw=0, gid="band")
+    for draw in np.where(has_data, values[3:], np.nan):
+        ax.plot(x, draw, color=colour, lw=0.8, gid="draw")
     if not has_data.all():
         ax.add_artist(Line2D(x, values[0], color=colour, lw=0.9, ls=":", alpha=0.6, gid="faded"))
         ax.update_datalim([(x[0], 0), (x[-1], 0)], updatey=False)

@@ -1,6 +1,7 @@
 """A whole fit. A term's panels follow from the shape of its effect, whatever its class."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesfda.arrays import Array
+from bayesfda.plots.fields import band_of, centred, examples, map_panels
 from bayesfda.plots.intervals import interval_panels
 from bayesfda.plots.lines import line_panels
 from bayesfda.plots.residuals import residual_panels
@@ -27,23 +29,24 @@ MOST_PANELS = 12  # for one term
 MOST_LEVELS = 12  # that each have a function of their own
 CURVES_READ = 2000
 SURFACE_POINTS = 41
+SLICED_MAP_POINTS = 25  # fewer, because every point of a process is kriged
 
 
 def plot_posterior(
     post: "Posterior", terms: Sequence["Term"], prob: float, simultaneous: bool, residuals: bool
 ) -> Figure:
     """The terms, and then the residuals if they are asked for and the fit has any."""
-    groups, notes = [], []
+    groups, notes, has_bands = [], [], False
     for term in terms:
-        panels, is_whole = _term_panels(post, term, prob, simultaneous)
+        panels, remarks = _term_panels(post, term, prob, simultaneous)
         groups.append(panels[:MOST_PANELS])
-        if not is_whole or len(panels) > MOST_PANELS:
-            notes.append(f"Only the first levels of {term.label} are shown.")
-    if terms:
+        notes += remarks
+        has_bands |= len(_process_axes(term)) < 2
+    if has_bands:
         kind = "simultaneous" if simultaneous else "pointwise"
         source = " prior" if post.method == "prior" else ""
         notes.insert(0, f"Means and {100 * prob:g}% {kind}{source} bands")
-    else:
+    if not terms:
         groups.append([partial(_draw_intercept, post=post)])
     if residuals and post.fit.has_likelihood and post.method != "prior":
         found = post.residuals()
@@ -53,8 +56,8 @@ def plot_posterior(
 
 def _term_panels(
     post: "Posterior", term: "Term", prob: float, simultaneous: bool
-) -> tuple[list[Panel], bool]:
-    """The panels, and whether they show every level."""
+) -> tuple[list[Panel], list[str]]:
+    """The panels, and what the caption must say about them."""
     observed = term.observed(term.read(_some_rows(post.frame, term)))
     axes = term.effect({}, {}).axes  # the grid alone: no draws are touched
     numeric = [axis for axis, values in axes.items() if is_numeric(values)]
@@ -62,18 +65,49 @@ def _term_panels(
     at = {
         axis: axes[axis][typical(axes[axis], observed.get(axis))] for axis in numeric[len(drawn) :]
     }
+    own = _process_axes(term)
+    for axis in own[2:]:  # the third input is sliced, and any more are held at their medians
+        shares = [0.15, 0.5, 0.85] if axis == own[2] else [0.5]
+        at[axis] = np.unique(np.quantile(observed[axis], shares, method="nearest"))
     if at:  # what is saved on those axes pays for a finer grid on the others
-        at |= {axis: np.linspace(axes[axis][0], axes[axis][-1], SURFACE_POINTS) for axis in drawn}
+        count = SLICED_MAP_POINTS if own else SURFACE_POINTS
+        at |= {axis: np.linspace(axes[axis][0], axes[axis][-1], count) for axis in drawn}
     crowded = [a for a in axes if drawn and a not in numeric and axes[a].size > MOST_LEVELS]
     at |= {axis: axes[axis][:MOST_LEVELS] for axis in crowded}
-    band = post.effect(term.label, at, prob=prob, simultaneous=simultaneous)
+    band = post.effect(term.label, at, prob=prob, simultaneous=simultaneous, draws=bool(own))
     view = View.of(band, term.label, _quantity(term, drawn, observed), observed)
     names = dict(zip(axes, view.axes, strict=False))
+    plane, notes = [names[axis] for axis in drawn], []
+    if own:
+        draws = band["draws"].values.reshape(-1, *view.values.shape[1:])
+        view = replace(view, quantity="effect", values=draws)
+        has_by = hasattr(term, "inner")
+        if not has_by or term.adds_to_main_effect:  # a multiplier's level is part of its effect
+            view = centred(view, [names[axis] for axis in own])
+            where = "near the data" if len(own) > 1 else "as shown"
+            each = ", level by level" if has_by else ""
+            notes.append(f"Each draw of {term.label} is centred on its mean {where}{each}.")
+    if len(own) == 1:
+        single = examples(view.values)
+        view = replace(view, values=band_of(view.values, prob, simultaneous))
+        if drawn and post.method == "prior":
+            view = replace(view, values=np.concatenate([view.values, single]))
+            notes.append(f"The thin lines of {term.label} are single draws, of above median size.")
     if not drawn:
-        return interval_panels(view, ranked=not term.is_linear), True
-    if len(drawn) == 1:
-        return line_panels(view, names[drawn[0]]), not crowded
-    return surface_panels(view, [names[axis] for axis in drawn]), not crowded
+        panels = interval_panels(view, ranked=not term.is_linear)
+    elif len(drawn) == 1:
+        panels = line_panels(view, plane[0])
+    else:
+        panels = map_panels(view, plane) if own else surface_panels(view, plane)
+    if crowded or len(panels) > MOST_PANELS:
+        notes.append(f"Only the first levels of {term.label} are shown.")
+    return panels, notes
+
+
+def _process_axes(term: "Term") -> tuple[str, ...]:
+    """The axes of a gp or a car, without that of any by=. Other terms have none."""
+    inner = getattr(term, "inner", term)
+    return inner.axes if inner.is_field or hasattr(inner, "regions") else ()
 
 
 def _some_rows(frame: "Frame", term: "Term") -> "Frame":
@@ -112,7 +146,8 @@ def _arrange(groups: list[list[Panel]], notes: list[str]) -> Figure:
     """Rows of three. Groups that fill whole rows come first, so a surface keeps its slices."""
     panels = [panel for group in sorted(groups, key=lambda g: len(g) % 3 > 0) for panel in group]
     is_square = len(panels) == 4 and all(len(group) != 3 for group in groups)
-    columns = 2 if is_square else min(len(panels), 3)
+    is_paired = all(len(group) in (2, 4) for group in groups)
+    columns = 2 if is_square or is_paired else min(len(panels), 3)
     rows = -(-len(panels) // columns)
     scale = 1.3 if len(panels) == 1 else 1
     size = scale * PANEL_INCHES[0] * columns, scale * PANEL_INCHES[1] * rows + 0.2 * len(notes)

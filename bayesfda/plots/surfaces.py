@@ -26,7 +26,7 @@ def surface_panels(view: View, plane: Sequence[str]) -> list[Panel]:
     levels = colour_levels([p.values[0][d >= 0] for p, d in zip(parts, depths, strict=True)])
     panels: list[Panel] = []
     for part, depth in zip(parts, depths, strict=True):
-        panels.append(partial(_draw_with_scale, view=part, depth=depth, levels=levels))
+        panels.append(partial(draw_with_scale, view=part, depth=depth, levels=levels))
         if len(parts) <= MOST_SLICED:
             panels += [partial(draw_slices, view=part, depth=depth, along=axis) for axis in plane]
     return panels
@@ -48,14 +48,14 @@ def draw_surface(ax: Axes, view: View, depth: Array, levels: Array) -> QuadConto
     if depth.min() < 0:
         ax.contourf(*grid, depth, [depth.min() - 1, 0], colors="white", alpha=0.85).set_gid("veil")
     if across in view.observed and up in view.observed:
-        _draw_data(ax, view.observed[across], view.observed[up])
+        draw_data(ax, view.observed[across], view.observed[up])
     ax.set(xlim=grid[0][[0, -1]], ylim=grid[1][[0, -1]])
     label(ax, view.title, across, up)
     ax.spines[:].set_visible(True)
     return filled
 
 
-def _draw_data(ax: Axes, across: Array, up: Array) -> None:
+def draw_data(ax: Axes, across: Array, up: Array) -> None:
     rows = evenly(len(up), MOST_CURVES if up.ndim == 2 else MOST_POINTS)
     if up.ndim == 2 and rows.size:
         some = up[:, evenly(up.shape[1], 8)]  # the outermost curves show why the veil begins
@@ -77,7 +77,7 @@ def draw_scale(ax: Axes, filled: QuadContourSet, quantity: str) -> None:
     bar.ax.set_title(plain(quantity, 12), fontsize=8, loc="left")
 
 
-def _draw_with_scale(ax: Axes, view: View, depth: Array, levels: Array) -> None:
+def draw_with_scale(ax: Axes, view: View, depth: Array, levels: Array) -> None:
     draw_scale(ax, draw_surface(ax, view, depth, levels), view.quantity)
 
 

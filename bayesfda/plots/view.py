@@ -24,6 +24,8 @@ def is_numeric(values: Array) -> bool:
 class View:
     """`values` stacks the mean, the lower and the upper end, each over `axes`.
 
+    Single draws may follow those three, or stand in their place until they are summarised.
+
     `observed` has the data's place on some of the axes, one row for each row of data.
     """
 
