@@ -19,7 +19,7 @@ TERMS = [
     "z*g", "factor(site) + log(w)", "s(w)", "s(w, basis='cyclic')", "s(w, basis='fourier')",
     "te(w, v)", "s(w, by=g)", "s(w, by=z)", "lf(X)", "lf(X, deriv=1)", "lf(X, by=g)", "af(X)",
     "af(X, transform='quantile')", "af(X, k=5, by=z)", "af(X, df=6)", "re(id)", "re(id, by=z)",
-    "re(id, by=g)",
+    "re(id, by=g)", "gp(w)", "gp(X, deriv=1)", "gp(w, by=z)",
 ]  # fmt: skip
 
 
@@ -37,7 +37,9 @@ def test_contract(term, tmp_path):
     assert np.isfinite(draws(everything)).all()
     assert list(everything.obs) == list(range(90))
     assert_allclose(draws(everything)[..., :80], fitted, atol=1e-8)
-    assert_allclose(draws(post.predict(data[85:86], draws=True)), draws(everything)[..., 85:86])
+    alone = post.predict(data[85:86], draws=True)
+    for name in ("mean", "sd") if "gp" in term else ("draws",):  # a gp's new rows are drawn jointly
+        assert_allclose(alone[name], everything[name][..., 85:86], atol=1e-8)
     post.save(tmp_path / "fit.nc")
     loaded = bf.load(tmp_path / "fit.nc")
     assert_allclose(draws(loaded.predict(data, draws=True)), draws(everything), atol=1e-12)

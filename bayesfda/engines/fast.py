@@ -71,15 +71,13 @@ def _bootstrap(sample: Sample, options: Options, rng: np.random.Generator) -> Sa
     Simulating from draws, and not from the smoothed estimate, puts smoothing bias into the errors.
     """
     mode, problem = sample.mode, sample.mode.problem
-    estimate, family, rows = sample.unknowns.mean(axis=0), problem.family, problem.design.rows
-    residuals = problem.response.y - problem.predictors(estimate)[0][0]
-    residuals *= np.sqrt(rows / max(rows - mode.edf, 1))
+    estimate, family = sample.unknowns.mean(axis=0), problem.family
     generators = rng.spawn(options.count)
 
     def error(draw: int) -> Array:
         truth, own = sample.unknowns[draw], generators[draw]
         eta, psi = problem.predictors(truth)
-        response = family.resample(eta[..., None], psi[:, None], problem.response, residuals, own)
+        response = family.resample(eta[..., None], psi[:, None], problem.response, own)
         refit = find_mode(problem.with_response(response), _criterion(options), near=mode)
         if options.is_empirical:
             return refit.system.mean(refit.log_lam) - truth

@@ -63,7 +63,7 @@ class PymcEngine:
         return self._read(draws, options.chains, statistics=statistics)
 
     def _read(self, draws: Mapping[Any, Any], chains: int, **extras: Any) -> Sample | FieldSample:
-        """From the model's variables by name. Under the user's likelihood, sigma stays as it was."""
+        """From the model's variables by name. Under the user's likelihood, sigma stays put."""
         mode, problem = self.mode, self.mode.problem
         unknowns = np.reshape(
             np.asarray(draws[COEFFICIENTS]), (-1, problem.size + problem.group_count)

@@ -40,7 +40,7 @@ class Sample:
         edf: Array | None = None,
         ratios: dict[Any, Array] | None = None,
     ) -> Fit:
-        """The mode gives each scale's `edf` and each GroupBlock's `ratios`, unless they are given."""
+        """Each scale's `edf` and each GroupBlock's `ratios` are by default the mode's."""
         problem, log_lam = self.mode.problem, self.mode.log_lams(self.hyperparameters)
         log_sigma = self.psi.T if problem.collapsed else 0.0
         taus = np.exp(log_sigma - log_lam / 2).T

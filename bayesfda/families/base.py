@@ -163,9 +163,9 @@ class Family(Stored, ABC):
         """New responses, of shape (rows, draws). `given` supplies the trials and weights."""
 
     def resample(
-        self, eta: Array, psi: Array, data: Response, residuals: Array, rng: np.random.Generator
+        self, eta: Array, psi: Array, data: Response, rng: np.random.Generator
     ) -> Response:
-        """One bootstrap data set, from a single draw and the fit's scaled `residuals`."""
+        """One bootstrap data set, from a single draw."""
         return data._replace(y=self.sample(eta, psi, data, rng)[:, 0].astype(float))
 
     @abstractmethod

@@ -171,7 +171,7 @@ class Cox(Family):
         return lifetime
 
     def resample(
-        self, eta: Array, psi: Array, data: Response, residuals: Array, rng: np.random.Generator
+        self, eta: Array, psi: Array, data: Response, rng: np.random.Generator
     ) -> Response:
         """A censored row keeps its limit. Another borrows the limit of a row that outlived it."""
         limits = data.y.copy()

@@ -51,9 +51,10 @@ class Gaussian(Family):
         return rng.normal(eta[0], np.exp(psi[0]) / np.sqrt(given.weights[:, None]))
 
     def resample(
-        self, eta: Array, psi: Array, data: Response, residuals: Array, rng: np.random.Generator
+        self, eta: Array, psi: Array, data: Response, rng: np.random.Generator
     ) -> Response:
-        """The wild bootstrap: each row keeps the size of its own residual."""
+        """The wild bootstrap: each row keeps the size of its own residual from this draw."""
+        residuals = data.y - eta[0, :, 0]
         return data._replace(y=eta[0, :, 0] + residuals * rng.choice([-1, 1], len(residuals)))
 
     def distribution(self, pm: Any, eta: Any, psi: Any, data: Response) -> Distribution:

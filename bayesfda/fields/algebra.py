@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from scipy import linalg, sparse
 
 from bayesfda.arrays import Array
+from bayesfda.runtime import chunks
 
 MAX_BAND_CELLS = 80_000_000
 
@@ -98,7 +100,19 @@ class Banded:
         return linalg.cho_solve_banded((self.band, True), columns, check_finite=False)
 
     def unwhiten(self, noise: Array) -> Array:
-        return linalg.lapack.dtbtrs(self.band, noise, uplo="L", trans="T")[0]
+        width, size = self.band.shape
+        if width < 100:
+            return linalg.lapack.dtbtrs(self.band, noise, uplo="L", trans="T")[0]
+        # LAPACK would read the whole band once for each column. Block by block, it is read once.
+        step = self.band.itemsize
+        lower = as_strided(self.band, (size, size), (step, step * (width - 1)), writeable=False)
+        for rows in chunks(size, width - 1)[::-1]:
+            below = slice(rows.stop, rows.stop + width - 1)
+            noise[rows] -= np.triu(lower[below, rows]).T @ noise[below]
+            noise[rows] = linalg.solve_triangular(
+                lower[rows, rows].T, noise[rows], check_finite=False
+            )
+        return noise
 
 
 @dataclass(frozen=True, eq=False)

@@ -152,7 +152,7 @@ class Periodic(Correlation):
 
 @dataclass(frozen=True, eq=False)
 class NeuralNetwork(Correlation):
-    """One infinitely wide layer of erf units, on inputs that are centred and divided by `scales`."""
+    """One infinitely wide layer of erf units, on centred inputs divided by `scales`."""
 
     scales: Array
 

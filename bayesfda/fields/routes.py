@@ -62,19 +62,19 @@ def kronecker_route(covariance: Covariance, sites: Array) -> Route | None:
     )
 
 
-def low_rank_route(
+def _pivots(
     covariance: Covariance, sites: Array, values: Array, tolerance: float, most: int
-) -> Route | None:
-    """Projection on inducing sites, if `most` of them leave variances under `tolerance`."""
+) -> Array:
+    """Inducing points, the most needed first, that leave variances under `tolerance`."""
     some = np.random.default_rng(0).permutation(len(sites))[: min(PIVOT_SITES, 4 * most)]
     some = np.unique([*some, *sites.argmin(axis=0)[:4], *sites.argmax(axis=0)[:4]])
     matrix = covariance(sites[some], sites[some], values)
     tolerance = max(tolerance, 10 * NUGGET * matrix.diagonal().mean())
     _, pivots, rank, _ = linalg.lapack.dpstrf(matrix.T, tol=tolerance, overwrite_a=True)
-    if rank > min(most, MAX_LOADINGS / len(sites)):
-        return None
-    knots = sites[some[pivots[: max(rank, 1)] - 1]]
+    return sites[some[pivots[: max(rank, 1)] - 1]]
 
+
+def _projection(covariance: Covariance, sites: Array, knots: Array) -> Route:
     def form(values: Array) -> Form:
         root, loadings = covariance.root(knots, values), np.empty((len(sites), len(knots)))
         for rows in chunks(len(sites), 200_000 // len(knots)):
@@ -188,18 +188,22 @@ class NeighbourRoute:
 def scalable_route(
     covariance: Covariance, sites: Array, values: Array, information: Array, level: int
 ) -> Route:
-    """A route that suits these parameter values. Each `level`, from 0 up, is finer than the last."""
+    """A route that suits these values. Each `level`, from -1 up, is finer than the last."""
     inputs, tolerance = sites.shape[1], 4.0 ** (1 - level)
     is_local = inputs <= 3 and all(factor.is_local for factor in covariance.factors)
-    most = min(150 * inputs + 50 * level, len(sites) // 2) if is_local else PIVOT_SITES // 2
-    if route := low_rank_route(covariance, sites, values, tolerance / information.sum(), most):
-        return route
-    if not is_local or (len(sites) <= EXACT_SITES * level):
-        if len(sites) > MAX_EXACT_SITES and not level:  # the search may yet find a smoother fit
-            return low_rank_route(covariance, sites, values, np.inf, most) or exact_route(
-                covariance, sites
-            )
+    most = (
+        min(150 * inputs + 50 * level, len(sites) // 2)
+        if is_local
+        else min(PIVOT_SITES, len(sites)) // 3
+    )
+    knots = _pivots(covariance, sites, values, tolerance / information.sum(), most)
+    if len(knots) <= min(most, MAX_LOADINGS // len(sites)):
+        return _projection(covariance, sites, knots)
+    if len(sites) <= (EXACT_SITES * level if is_local else MAX_EXACT_SITES * (level >= 0)):
         return exact_route(covariance, sites)
+    if not is_local:
+        size = min(round(200 * 1.5**level), MAX_LOADINGS // len(sites))
+        return _projection(covariance, sites, _pivots(covariance, sites, values, 0.0, size)[:size])
     neighbours = round((4 if inputs == 1 else 10) * 1.5**level) + 2 * (level > 0)
     step = 0.5
     while True:

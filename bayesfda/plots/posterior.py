@@ -41,7 +41,7 @@ def plot_posterior(
         panels, remarks = _term_panels(post, term, prob, simultaneous)
         groups.append(panels[:MOST_PANELS])
         notes += remarks
-        has_bands |= len(_process_axes(term)) < 2
+        has_bands |= len(term.field_axes) < 2
     if has_bands:
         kind = "simultaneous" if simultaneous else "pointwise"
         source = " prior" if post.method == "prior" else ""
@@ -65,7 +65,7 @@ def _term_panels(
     at = {
         axis: axes[axis][typical(axes[axis], observed.get(axis))] for axis in numeric[len(drawn) :]
     }
-    own = _process_axes(term)
+    own = term.field_axes
     for axis in own[2:]:  # the third input is sliced, and any more are held at their medians
         shares = [0.15, 0.5, 0.85] if axis == own[2] else [0.5]
         at[axis] = np.unique(np.quantile(observed[axis], shares, method="nearest"))
@@ -102,12 +102,6 @@ def _term_panels(
     if crowded or len(panels) > MOST_PANELS:
         notes.append(f"Only the first levels of {term.label} are shown.")
     return panels, notes
-
-
-def _process_axes(term: "Term") -> tuple[str, ...]:
-    """The axes of a gp or a car, without that of any by=. Other terms have none."""
-    inner = getattr(term, "inner", term)
-    return inner.axes if inner.is_field or hasattr(inner, "regions") else ()
 
 
 def _some_rows(frame: "Frame", term: "Term") -> "Frame":

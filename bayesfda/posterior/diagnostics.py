@@ -88,7 +88,7 @@ def _problems(found: dict[str, Any], fit: Fit) -> list[str]:
         )
     if found.get("emulator_error", 0) > MAX_EMULATOR_ERROR:
         problems.append(
-            f"The hyperparameters' log posterior is only known to within {found['emulator_error']:.2f}. "
+            f"The hyperparameters' log posterior has an error of {found['emulator_error']:.2f}. "
             'Fix some parameters of the kernel, use a simpler one, or use engine="pymc".'
         )
     if found.get("route_error", 0) > MAX_ROUTE_ERROR:

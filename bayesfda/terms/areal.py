@@ -64,6 +64,10 @@ class ConditionalAutoregression(Term):
     def factor_axis(self) -> str:
         return self.region.column
 
+    @property
+    def field_axes(self) -> tuple[str, ...]:
+        return self.axes
+
     def read(self, frame: Frame) -> Inputs:
         return (frame.codes(self.region, self.regions),)
 

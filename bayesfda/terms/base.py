@@ -61,6 +61,11 @@ class Term(Stored, ABC):
         """The names of the effect's axes."""
 
     @property
+    def field_axes(self) -> tuple[str, ...]:
+        """The axes over which the effect is a field, whose level trades off against others'."""
+        return ()
+
+    @property
     def factor_axis(self) -> str | None:
         """The axis whose levels a contrast compares."""
         return None

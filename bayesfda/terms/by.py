@@ -45,6 +45,10 @@ class By(Term):
     def adds_to_main_effect(self) -> bool:
         return bool(self.coding.levels) and self.inner.is_additive
 
+    @property
+    def field_axes(self) -> tuple[str, ...]:
+        return self.inner.field_axes
+
     def read(self, frame: Frame) -> Inputs:
         return (*self.inner.read(frame), self.coding.read(frame))
 

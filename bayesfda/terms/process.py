@@ -65,7 +65,7 @@ class GaussianProcess(Term):
         latent: bool | None = None,
     ) -> "GaussianProcess":
         check_choice("route", route, (None, "exact", "kronecker", "scalable"))
-        variables, readers, remarks = (first, *others), [], []
+        variables, readers, remarks = (first, *others), [], list[str]()
         for variable in variables:
             reader = None
             if frame.is_curves(variable):
@@ -116,6 +116,10 @@ class GaussianProcess(Term):
         extent = np.ptp(self.prior.sites, axis=0)
         return np.maximum(extent, extent.max() * (1e-3 if any(self.readers) else 0))
 
+    @property
+    def field_axes(self) -> tuple[str, ...]:
+        return self.axes
+
     def read(self, frame: Frame) -> Inputs:
         return (np.hstack(_coordinates(frame, self.arguments, self.readers)) - self.centre,)
 
@@ -146,11 +150,11 @@ class GaussianProcess(Term):
         )
         if not any(orders):
             return Effect(axes, self.blocks((points,)))
-        most = min(self.prior.covariance.derivatives(j) for j in np.flatnonzero(orders))
+        most = min(self.prior.covariance.derivatives(j) for j, order in enumerate(orders) if order)
         if sum(orders) > min(most, 2):
             raise ValueError(
-                f"The kernel of {self.label} gives {min(most, 2)} derivative(s) there. For one, fix "
-                'nu above 1; for two, fix it above 2, or use kernel="squared_exponential".'
+                f"The kernel of {self.label} gives {min(most, 2)} derivative(s) there. For one, "
+                'fix nu above 1; for two, fix it above 2, or use kernel="squared_exponential".'
             )
         sites = self.prior.size + np.arange(len(points))
         return Effect(

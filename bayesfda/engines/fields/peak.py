@@ -9,29 +9,39 @@ from scipy.optimize import minimize
 from bayesfda.arrays import Array
 from bayesfda.engines.fields.layout import OFF, Layout
 from bayesfda.engines.fields.marginal import Marginal
+from bayesfda.fields.routes import Route
 from bayesfda.runtime import in_parallel
 
 REACH = 6.0  # in prior sds
 SCAN = (-2.0, -1.3, -0.6, 0.0, 0.7, 1.4)  # starting length-scales, in prior sds
-ROUTE_TOLERANCE = 0.04  # the root mean square change in the field on refining, in posterior sds
-MAX_LEVEL = 4
+ROUTE_TOLERANCE = 0.07  # the largest change in a fitted value on refining, in posterior sds
+WORKING_TOLERANCE = 0.04  # the same as a root mean square, which is all the likelihood feels
+MAX_LEVEL = 5
 
 type Objective = Callable[[Array], float]
 
 
 @dataclass(frozen=True, eq=False)
 class Peak:
-    """h + root z, for a standard normal z, is roughly the posterior."""
+    """h + root z, for a standard normal z, is roughly the posterior.
+
+    `marginal` serves for the hyperparameters. The field is drawn on `finer`, if that is needed.
+    """
 
     marginal: Marginal
     h: Array
     root: Array
+    finer: Route | None = None
     route_error: float = 0.0
     converged: bool = True
 
     @property
     def layout(self) -> Layout:
         return self.marginal.layout
+
+    @property
+    def finest(self) -> Marginal:
+        return replace(self.marginal, route=self.finer or self.marginal.route)
 
 
 def evaluate(objective: Objective, points: Array) -> Array:
@@ -149,19 +159,29 @@ def _climb(peak: Peak) -> Peak:
 
 
 def _refine(peak: Peak) -> Peak:
-    """Move to finer routes until the next one changes the field by little."""
-    rng, level = np.random.default_rng(0), 1
-    peak = replace(peak, marginal=_routed(peak.marginal, peak.h, level))
-    while peak.marginal.route and not peak.marginal.route.is_exact:
-        finer = _routed(peak.marginal, peak.h, level + 1)
-        ours, theirs = peak.marginal.at(peak.h), finer.at(peak.h)
-        variance = (theirs.linear_part(theirs.gaussian.deviations(rng, 16)) ** 2).mean()
-        error = float(np.sqrt(((ours.state[0] - theirs.state[0]) ** 2).mean() / variance))
-        peak = replace(peak, route_error=error)
-        if error <= ROUTE_TOLERANCE or level == MAX_LEVEL:
+    """Move to finer routes until the next one changes the fit by little."""
+    rng, is_settled, error = np.random.default_rng(0), False, 0.0
+    current = _routed(peak.marginal, peak.h, 1)
+    fitted = current.at(peak.h).state[0]
+    for level in range(2, MAX_LEVEL + 2):
+        if current.route is None or current.route.is_exact:
+            error = 0.0
             break
-        peak, level = replace(peak, marginal=finer, route_error=0.0), level + 1
-    return replace(_climb(peak), route_error=peak.route_error)
+        finer = _routed(peak.marginal, peak.h, level)
+        at = finer.at(peak.h)
+        variances = (at.linear_part(at.gaussian.deviations(rng, 40)) ** 2).mean(axis=-1)
+        squares = (fitted - at.state[0]) ** 2 / variances
+        error = float(np.sqrt(squares.max()))
+        if not is_settled and squares.mean() <= WORKING_TOLERANCE**2:
+            h, peak, is_settled = peak.h, _climb(replace(peak, marginal=current)), True
+            if error > ROUTE_TOLERANCE and not np.array_equal(h, peak.h):
+                at = finer.at(peak.h)
+        if error <= ROUTE_TOLERANCE or level > MAX_LEVEL:
+            break
+        current, fitted = finer, at.state[0]
+    if not is_settled:
+        peak = _climb(replace(peak, marginal=current))
+    return replace(peak, finer=current.route, route_error=error)
 
 
 def empirical_peak(peak: Peak, method: str, gamma: float) -> Peak:

@@ -21,7 +21,7 @@ from bayesfda.runtime import chunks, in_parallel
 
 ANCHORS = 64
 FEW_ANCHORS, MANY_SITES = 16, 5000  # with many sites, the fit hardly moves with the hyperparameters
-MAX_FIELD_VALUES = 250_000_000  # sites times draws; above a tenth of it they are single precision
+MAX_FIELD_VALUES = 200_000_000  # sites times draws; above a tenth of it they are single precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,17 +95,17 @@ def _split(at: Conditional, theta: Array) -> tuple[Array, dict[int, Array]]:
 
 
 def route_notes(peak: Peak) -> tuple[str, ...]:
-    layout, route, notes = peak.layout, peak.marginal.route, []
+    layout, route, notes = peak.layout, peak.finest.route, []
     for k, block in enumerate(layout.fields):
         note = (
             f"{block.name}: route {route.description if route and k == layout.primary else 'exact'}"
         )
         if route and k == layout.primary and not route.is_exact:
-            note += f"; a finer one moves the fit by {peak.route_error:.3f} posterior sd"
+            note += f"; a finer one moves no fitted value over {peak.route_error:.3f} posterior sd"
         notes.append(f"{note}.")
     if not layout.problem.family.conjugate:
         notes.append(
-            'Given the hyperparameters, the posterior is approximated as normal; engine="pymc" is exact.'
+            'Given the hyperparameters the posterior is taken as normal; engine="pymc" is exact.'
         )
     return tuple(notes)
 
@@ -142,7 +142,7 @@ def sample_fields(peak: Peak, options: Options, rng: np.random.Generator) -> Fie
     generators = rng.spawn(len(cells))
 
     def work(cell: int) -> float:
-        at, members = peak.marginal.at(h[anchors[cell]]), cells[cell]
+        at, members = peak.finest.at(h[anchors[cell]]), cells[cell]
         mode = at.mode if options.is_empirical else _skew_corrected(at, generators[cell])
         # Opposite pairs; the last of an odd number is the mode itself.
         for part in chunks(members.size, 2 * max(2_000_000 // sites, 1)):
