@@ -1,12 +1,11 @@
 """Areal and network effects: car."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from bayesfda.arrays import Array
 from bayesfda.blocks import Block
 from bayesfda.data.frame import Frame, Variable
 from bayesfda.data.graph import Graph
@@ -14,21 +13,20 @@ from bayesfda.fields.block import FieldBlock
 from bayesfda.fields.parameters import TAU, Parameter
 from bayesfda.fields.priors import GraphPrior
 from bayesfda.messages import listed
-from bayesfda.terms.base import Effect, Inputs, Term, chosen_levels, refuse_derivative
+from bayesfda.terms.base import Inputs
+from bayesfda.terms.levels import LevelTerm
 
 RHO = Parameter("rho", "", 0.8, 2.0, upper=1.0)
 
 
 @dataclass(frozen=True, eq=False)
-class ConditionalAutoregression(Term):
+class ConditionalAutoregression(LevelTerm):
     """One effect for each region of a graph, drawn towards those of its neighbours.
 
     The prior is proper, so islands and unconnected parts need no constraints. Regions without data
     are predicted from their neighbours.
     """
 
-    region: Variable
-    regions: tuple[str, ...]
     prior: GraphPrior
 
     @classmethod
@@ -53,36 +51,22 @@ class ConditionalAutoregression(Term):
         )
 
     @property
-    def variables(self) -> tuple[Variable, ...]:
-        return (self.region,)
-
-    @property
-    def axes(self) -> tuple[str, ...]:
-        return (self.region.column,)
-
-    @property
-    def factor_axis(self) -> str:
-        return self.region.column
-
-    @property
     def field_axes(self) -> tuple[str, ...]:
         return self.axes
 
     def read(self, frame: Frame) -> Inputs:
-        return (frame.codes(self.region, self.regions),)
+        return (frame.codes(self.group, self.levels),)
+
+    def block(self, codes: Array) -> Block:
+        return FieldBlock.at(self.label, self.prior, codes)
 
     def blocks(self, inputs: Inputs) -> list[Block]:
-        return [FieldBlock.at(self.label, self.prior, inputs[0])]
-
-    def effect(self, at: Mapping[str, Any], deriv: Mapping[str, int]) -> Effect:
-        refuse_derivative(self.factor_axis, deriv)
-        sites = chosen_levels(self.factor_axis, self.regions, at)
-        return Effect({self.factor_axis: np.array(self.regions)[sites]}, self.blocks((sites,)))
+        return [self.block(inputs[0])]
 
     def notes(self) -> list[str]:
         parts, part_of = connected_components(self.prior.adjacency)
-        islands = np.array(self.regions)[np.bincount(part_of)[part_of] == 1]
-        note = f"{self.label}: {len(self.regions)} regions in {parts} connected part(s)"
+        islands = np.array(self.levels)[np.bincount(part_of)[part_of] == 1]
+        note = f"{self.label}: {len(self.levels)} regions in {parts} connected part(s)"
         return [f"{note}; no neighbours for {listed(islands)}." if islands.size else f"{note}."]
 
 
