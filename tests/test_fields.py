@@ -135,7 +135,9 @@ def test_the_kronecker_route_is_the_conditional_gaussian(kept):
 def test_the_scalable_route_is_close_to_the_exact_one(inputs, nu, lengthscale):
     x, data = scattered(1600, lengthscale, nu, 0.3, inputs=inputs)
     names = ["u", "v"][:inputs]
-    post = bf.Model(f"y ~ gp({', '.join(names)}, nu={nu})", data).fit("reml", seed=0)
+    post = bf.Model(f"y ~ gp({', '.join(names)}, nu={nu}, route='scalable')", data).fit(
+        "reml", seed=0
+    )
     assert "route scalable" in str(post.summary())
     sigma, tau, found = post.summary()["mean"].iloc[1:]
     assert 0.4 < found / lengthscale < 2.5
@@ -313,3 +315,66 @@ def test_mistakes_are_named(term, message):
     data.attrs["graph"] = PAIRS
     with pytest.raises(ValueError, match=message):
         bf.Model(f"y ~ {term}", data).fit()
+
+
+def test_a_sharp_binary_signal_matches_importance_sampling():
+    rng, x = np.random.default_rng(0), np.linspace(0, 1, 12)
+    model = bf.Model(
+        "y ~ gp(x, tau=6, lengthscale=0.4)", {"y": np.sin(6 * x) > 0, "x": x}, "bernoulli"
+    )
+    root = 6 * np.linalg.cholesky(matern(x[:, None], x[:, None], 0.4) + 1e-9 * np.eye(12))
+    eta = rng.standard_normal((400_000, 12)) @ root.T + rng.uniform(-30, 30, (400_000, 1))
+    weights = special.softmax(special.log_expit(np.sign(np.sin(6 * x) - 1e-9) * eta).sum(axis=1))
+    sd, band = (
+        np.sqrt(np.diag(np.cov(eta.T, aweights=weights))),
+        model.fit(seed=0).predict(kind="link"),
+    )
+    assert_allclose((band["mean"] - weights @ eta) / sd, 0, atol=0.1)
+    assert_allclose(band["sd"], sd, rtol=0.12)
+
+
+def test_separated_classes_are_predicted_with_confidence():
+    x = np.random.default_rng(1).random(80)
+    post = bf.Model("y ~ gp(x)", {"y": x > 0.5, "x": x}, "bernoulli").fit(seed=0)
+    assert_allclose(post.predict({"x": [0.2, 0.4, 0.6, 0.8]})["mean"], [0, 0, 1, 1], atol=0.04)
+
+
+def test_fields_are_kriged_independently_of_each_other():
+    data = examples.table(60).assign(w=np.repeat(np.linspace(0, 1, 20), 3), g=list("abc") * 20)
+    post = bf.Model("y ~ gp(w, by=g, tau=1, lengthscale=0.1)", data).fit("reml", seed=0)
+    far = post.effect("gp(w)", at={"w": 5}, draws=True)["draws"].values.reshape(-1, 3)
+    assert_allclose(np.cov(far.T), np.eye(3), atol=4 * np.sqrt(2 / 2000))
+
+
+def test_defaults_survive_a_dominant_term_and_mixed_units():
+    data = examples.table(80)
+    data["y"] = np.random.default_rng(0).normal(1e4 * data.z + np.sin(6 * data.w), 0.2)
+    post = bf.Model("y ~ z + gp(w, v)", data.assign(v=1000 * data.v)).fit("reml")
+    assert sigma_of(post) == pytest.approx(0.2, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("regions", "graph", "expected"),
+    [
+        ([1, 3], ADJACENCY[:3, :3], {("1", "2"), ("2", "3")}),
+        (
+            list("amz"),
+            pd.DataFrame(ADJACENCY[:3, :3], columns=list("zam")),
+            {("a", "z"), ("a", "m")},
+        ),
+        (["r1", "r3"], {"r1": "r2", "r2": "r3", "r3": None}, {("r1", "r2"), ("r2", "r3")}),
+        ([1, 2], ADJACENCY[:3, :3], "clearly from 0 or 1"),
+        (list("abc"), ADJACENCY[:3, :3], "no labels"),
+        ([1, 2, 3, 4], [(0, 1), (1, 2), (2, 3)], "does not name the regions 4"),
+        ([0, 1, 2, 3], [[1, 3], [0, 2], [1, 3], [2, 0]], "must be a dict"),
+        ([0, 1, 2], [(0, 1, 1.0), (1, 2, 1.0), (2, 3, 1.0)], "no adjacency matrix"),
+    ],
+)
+def test_a_graph_is_read_as_meant_or_refused(regions, graph, expected):
+    data = {"y": np.arange(12.0), "region": regions * (12 // len(regions)), "graph": graph}
+    if isinstance(expected, str):
+        with pytest.raises(ValueError, match=expected):
+            bf.Model("y ~ car(region, graph)", data)
+    else:
+        (term,) = bf.Model("y ~ car(region, graph)", data)._terms
+        assert {tuple(sorted(np.array(term.levels)[edge])) for edge in term.prior.edges} == expected

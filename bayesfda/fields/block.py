@@ -1,5 +1,6 @@
 """The Block of a field."""
 
+import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,7 +40,16 @@ class FieldBlock(Block):
         return self.index.columns(rows)
 
     def prepared(self, draws: BlockDraws) -> Block:
-        return self if self.kriging is None else replace(self, kriged=self.kriging(draws))
+        return (
+            self
+            if self.kriging is None
+            else replace(
+                self,
+                kriged=self.kriging(
+                    draws._replace(seed=draws.seed + zlib.crc32(self.name.encode()))
+                ),
+            )
+        )
 
     def apply(self, draws: BlockDraws, rows: Rows) -> Array:
         sites, size = self.index.group[rows], self.field_prior.size

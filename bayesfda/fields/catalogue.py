@@ -24,6 +24,7 @@ OPTIONS = {
     "neural_network": (),
 }
 MAX_FACTORS = 8
+MIXED_UNITS = 20
 NU = Parameter("nu", "", 1.5, 0.8, upper=20.0)
 GAMMA = Parameter("gamma", "", 1.4, 1.5, upper=2.0)
 
@@ -149,7 +150,10 @@ def _correlation(
             inputs, (length,), check_between("period", options["period"], 0)
         )
     check_choice("ard", options.get("ard", False), (False, True))
-    if (options.get("ard") or isinstance(given, tuple)) and len(inputs) > 1:
+    # Inputs of very different sizes cannot be in the same units.
+    sizes = np.ptp(own, axis=0)
+    mixed = given is None and len(inputs) == len(used) and sizes.max() > MIXED_UNITS * sizes.min()
+    if (options.get("ard", mixed) or isinstance(given, tuple)) and len(inputs) > 1:
         values = given if isinstance(given, tuple) else (given,) * len(used)
         if not len(values) == len(inputs) == len(used):
             raise ValueError("One length-scale an input needs scalar inputs, and one value each.")

@@ -47,7 +47,7 @@ class Kriging:
         wanted = np.zeros((len(bundles), len(self.points)))
 
         def work(task: int) -> None:
-            bundle, rng = bundles[task], np.random.default_rng([draws.seed, len(self.sites), task])
+            bundle, rng = bundles[task], np.random.default_rng([draws.seed, task])
             setting, columns = (
                 settings[bundle[bundle.size // 2]],
                 np.concatenate([members[i] for i in bundle]),

@@ -35,7 +35,7 @@ class Parameter(Stored):
     def fixed_at(self, value: float | None) -> "Parameter":
         if value is None:
             return self
-        value = check_between(self.name, value, 0)
+        value = 0.0 if self.name == "rho" and value == 0 else check_between(self.name, value, 0)
         if self.upper is not None and value > self.upper:
             raise ValueError(f"{self.name} is {value:g}, but can be at most {self.upper:g}.")
         return replace(self, median=value, fixed=True)

@@ -69,7 +69,9 @@ class ProcessPrior(FieldPrior, Stored):
                 "The Kronecker route needs a separable kernel, inputs that nearly fill a grid, and "
                 "a Gaussian response with equal weight in every cell. Leave route= out."
             )
-        if wanted == "exact" or (wanted is None and self.size <= routes.EXACT_SITES):
+        if wanted == "exact" or (
+            wanted is None and self.size <= routes.EXACT_SITES * max(level, 1)
+        ):
             return routes.exact_route(covariance, sites)
         return routes.scalable_route(covariance, sites, values, information, level)
 

@@ -199,7 +199,7 @@ def scalable_route(
     knots = _pivots(covariance, sites, values, tolerance / information.sum(), most)
     if len(knots) <= min(most, MAX_LOADINGS // len(sites)):
         return _projection(covariance, sites, knots)
-    if len(sites) <= (EXACT_SITES * level if is_local else MAX_EXACT_SITES * (level >= 0)):
+    if not is_local and level >= 0 and len(sites) <= MAX_EXACT_SITES:
         return exact_route(covariance, sites)
     if not is_local:
         size = min(round(200 * 1.5**level), MAX_LOADINGS // len(sites))

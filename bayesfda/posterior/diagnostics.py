@@ -91,6 +91,11 @@ def _problems(found: dict[str, Any], fit: Fit) -> list[str]:
             f"The hyperparameters' log posterior has an error of {found['emulator_error']:.2f}. "
             'Fix some parameters of the kernel, use a simpler one, or use engine="pymc".'
         )
+    if found.get("far_from_normal"):
+        problems.append(
+            "The data bound the field only loosely, so its posterior is far from the normal that "
+            'stands for it, and the bands are likely too wide. Use engine="pymc".'
+        )
     if found.get("route_error", 0) > MAX_ROUTE_ERROR:
         problems.append(
             f"The scalable route is still off by {found['route_error']:.2f} posterior sd at its "

@@ -72,15 +72,25 @@ class ConditionalAutoregression(LevelTerm):
 
 def _regions(graph: Graph, levels: tuple[str, ...], name: str) -> tuple[str, ...]:
     """The graph's nodes by the data's names, followed by any islands that a list of edges omits."""
+    way_out = "Give it as a dict of each region's neighbours, or as a labelled DataFrame."
+    if graph.naming == "position":
+        size = len(graph.nodes)
+        counted = [tuple(map(str, range(first, first + size))) for first in (0, 1)]
+        if len(possible := [nodes for nodes in counted if set(levels) <= set(nodes)]) != 1:
+            raise ValueError(
+                f"The graph has no labels, so {name} must count its rows, clearly from 0 or 1, "
+                f"but it holds {listed(levels)}. {way_out}"
+            )
+        return possible[0]
     known = set(graph.nodes)
     unknown = tuple(level for level in levels if level not in known)
-    if graph.naming == "position" and len(levels) == len(known) and unknown:
-        return levels
-    if graph.naming == "position" and len(levels) < len(known) and "0" not in levels:
-        unknown = levels  # they might be counted from 0 or from 1
-    if not unknown or (graph.naming == "edges" and len(unknown) < len(levels) / 2):
+    # One side counting from 0 and the other from 1 would pass for an island.
+    is_shifted = ("0" in known) != ("0" in levels)
+    if not unknown or (
+        graph.naming == "edges" and len(unknown) < len(levels) / 2 and not is_shifted
+    ):
         return graph.nodes + unknown
     raise ValueError(
         f"The graph does not name the regions {listed(unknown)} of {name}. Its nodes are "
-        f"{listed(graph.nodes)}. Give it as a dict of neighbours, or a labelled DataFrame."
+        f"{listed(graph.nodes)}. {way_out}"
     )

@@ -9,7 +9,7 @@ from bayesfda.engines.mode import Mode
 from bayesfda.fields.block import FieldBlock
 from bayesfda.fields.parameters import Parameter
 
-LEAST_NOISE = 1e-4  # of a Gaussian response's spread: below this, rounding spoils the algebra
+LEAST_NOISE = 1e-4  # of sigma without the fields: below this, rounding spoils the algebra
 OFF = -30.0  # a log tau this far below its prior mean stands for no term at all
 
 
@@ -23,6 +23,9 @@ class Layout:
     def __init__(self, base: Mode, fields: list[FieldBlock]) -> None:
         self.base, self.problem, self.fields = base, base.problem, fields
         problem, family = self.problem, self.problem.family
+        # A Gaussian response is judged by what the other terms leave of it.
+        left = np.exp(base.log_sigma) / np.sqrt(problem.response.weights.mean())
+        effect = left if problem.collapsed else family.unit
         self.taus = slice(0, problem.free.size)
         self.dispersions = slice(self.taus.stop, self.taus.stop + len(family.dispersions))
         rows = [
@@ -42,7 +45,7 @@ class Layout:
                 self.places[-1].append((parameter, None if parameter.fixed else len(rows)))
                 if not parameter.fixed:
                     self.is_tau.append(parameter.name == "tau")
-                    unit = family.unit / block.index.typical_value if self.is_tau[-1] else 1
+                    unit = effect / block.index.typical_value if self.is_tau[-1] else 1
                     rows.append(
                         (parameter.unconstrained(parameter.median * unit), parameter.spread**-2)
                     )
@@ -80,9 +83,7 @@ class Layout:
     def log_dispersions(self, h: Array) -> Array:
         values, family = h[..., self.dispersions], self.problem.family
         if family.conjugate:
-            return 0.5 * np.logaddexp(
-                2 * values, 2 * np.log(2 * LEAST_NOISE * family.dispersions[0].median)
-            )
+            return 0.5 * np.logaddexp(2 * values, 2 * (np.log(LEAST_NOISE) + self.base.log_sigma))
         return values
 
     def base_hyperparameters(self, h: Array) -> Array:

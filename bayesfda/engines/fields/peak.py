@@ -7,16 +7,18 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bayesfda.arrays import Array
+from bayesfda.engines.fields import propagation
 from bayesfda.engines.fields.layout import OFF, Layout
 from bayesfda.engines.fields.marginal import Marginal
 from bayesfda.fields.routes import Route
 from bayesfda.runtime import in_parallel
 
-REACH = 6.0  # in prior sds
+REACH = 9.0  # in prior sds
 SCAN = (-2.0, -1.3, -0.6, 0.0, 0.7, 1.4)  # starting length-scales, in prior sds
 ROUTE_TOLERANCE = 0.07  # the largest change in a fitted value on refining, in posterior sds
 WORKING_TOLERANCE = 0.04  # the same as a root mean square, which is all the likelihood feels
 MAX_LEVEL = 5
+LAPLACE_VARIANCE = 0.8  # of a predictor: beyond it a one-sided likelihood is far from quadratic
 
 type Objective = Callable[[Array], float]
 
@@ -34,6 +36,7 @@ class Peak:
     finer: Route | None = None
     route_error: float = 0.0
     converged: bool = True
+    is_far_from_normal: bool = False
 
     @property
     def layout(self) -> Layout:
@@ -49,6 +52,26 @@ def evaluate(objective: Objective, points: Array) -> Array:
 
 
 def find_peak(layout: Layout) -> Peak:
+    peak, family = _laplace_peak(layout), layout.problem.family
+    if not family.can_separate:
+        return peak
+    at = peak.marginal.at(peak.h)
+    variances = (at.linear_part(at.gaussian.deviations(np.random.default_rng(0), 40)) ** 2).mean(
+        axis=-1
+    )
+    if np.quantile(variances, 0.9) <= LAPLACE_VARIANCE:
+        return peak
+    sites = max(block.field_prior.size for block in layout.fields)
+    if family.predictors > 1 or at.state[1].size or sites > propagation.MAX_SITES:
+        return replace(
+            peak, is_far_from_normal=bool(np.quantile(variances, 0.9) > 3 * LAPLACE_VARIANCE)
+        )
+    marginal = replace(peak.marginal, factors=at.row_factors()).started_at(peak.h)
+    climbed = _climb(replace(peak, marginal=marginal))
+    return replace(peak, marginal=climbed.marginal, h=climbed.h, root=climbed.root)
+
+
+def _laplace_peak(layout: Layout) -> Peak:
     marginal, h = _scan(layout)
     rows = layout.problem.design.rows
     units = np.where(np.isin(np.arange(layout.size), np.r_[layout.dispersions]), 3 / rows**0.5, 0.5)

@@ -9,8 +9,8 @@ import numpy as np
 from bayesfda.arrays import Array, balanced_cells
 from bayesfda.blocks import GroupBlock
 from bayesfda.engines.advi import sample_advi
+from bayesfda.engines.fields.conditional import Conditional, Point
 from bayesfda.engines.fields.emulator import emulate
-from bayesfda.engines.fields.marginal import Conditional, Point
 from bayesfda.engines.fields.peak import Peak, empirical_peak, likelihood_ratio
 from bayesfda.engines.nuts import sample_density
 from bayesfda.engines.options import Options
@@ -124,7 +124,10 @@ def sample_fields(peak: Peak, options: Options, rng: np.random.Generator) -> Fie
         )
         notes += (f"draws is cut to {options.draws}, so that the field's values fit in memory.",)
     statistics: dict[str, Array] = {}
-    diagnostics: dict[str, Any] = {"route_error": peak.route_error}
+    diagnostics: dict[str, Any] = {
+        "route_error": peak.route_error,
+        "far_from_normal": peak.is_far_from_normal,
+    }
     emulator, points = None, np.zeros((options.count, 0))
     if options.is_empirical:
         peak = empirical_peak(peak, options.method, options.gamma or 1.0)
@@ -143,7 +146,8 @@ def sample_fields(peak: Peak, options: Options, rng: np.random.Generator) -> Fie
 
     def work(cell: int) -> float:
         at, members = peak.finest.at(h[anchors[cell]]), cells[cell]
-        mode = at.mode if options.is_empirical else _skew_corrected(at, generators[cell])
+        is_centred = options.is_empirical or peak.marginal.factors is not None
+        mode = at.mode if is_centred else _skew_corrected(at, generators[cell])
         # Opposite pairs; the last of an odd number is the mode itself.
         for part in chunks(members.size, 2 * max(2_000_000 // sites, 1)):
             own = members[part]
