@@ -10,9 +10,10 @@ import xarray as xr
 
 from bayesfda.data.frame import Frame, Variable
 from bayesfda.engines.fast import sample_fast
+from bayesfda.engines.fields.draw import sample_field_prior, sample_fields
 from bayesfda.engines.fields.layout import Layout
 from bayesfda.engines.fields.peak import Peak, find_peak
-from bayesfda.engines.fields.sample import FieldSample, sample_field_prior, sample_fields
+from bayesfda.engines.fields.sample import FieldSample
 from bayesfda.engines.mode import Mode
 from bayesfda.engines.options import Options
 from bayesfda.engines.prior import sample_prior

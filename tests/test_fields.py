@@ -378,3 +378,10 @@ def test_a_graph_is_read_as_meant_or_refused(regions, graph, expected):
     else:
         (term,) = bf.Model("y ~ car(region, graph)", data)._terms
         assert {tuple(sorted(np.array(term.levels)[edge])) for edge in term.prior.edges} == expected
+
+
+def test_draws_that_would_not_fit_are_thinned_and_the_summary_says_so(monkeypatch):
+    monkeypatch.setattr("bayesfda.engines.fields.draw.MAX_FIELD_VALUES", 50_000)
+    post = bf.Model("y ~ gp(u, v)", scattered(50)[1]).fit(seed=0)
+    assert post.predict(draws=True)["draws"].shape == (4, 248, 50)
+    assert "draws is cut to 248" in str(post.summary())

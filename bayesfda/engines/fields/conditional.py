@@ -181,6 +181,18 @@ class Conditional:
         score = self.problem.likelihood(linear + self.problem.offset, self.psi_of(free)).d_eta[0]
         return weights, score + weights * linear[0]
 
+    def split(self, theta: Array) -> tuple[Array, dict[int, Array]]:
+        """The other terms' part of theta, and each dense field's: (predictors, sites, ...)."""
+        count, rest = self.problem.family.predictors, theta.shape[1:]
+        ends = np.cumsum([self.problem.kept.size, *(root.shape[1] for root in self.roots.values())])
+        own, *parts = np.split(theta[: self.dense].reshape(count, -1, *rest), ends[:-1], axis=1)
+        own = np.concatenate([own.reshape(-1, *rest), theta[self.dense :]])
+        return own, dict(zip(self.roots, parts, strict=True))
+
+    def row_variances(self, rng: np.random.Generator) -> Array:
+        """A rough posterior variance for each predictor and row, from draws."""
+        return (self.linear_part(self.gaussian.deviations(rng, 40)) ** 2).mean(axis=-1)
+
     def dense_edf(self) -> Array:
         """Each dense coefficient's degrees of freedom."""
         variances = self.gaussian.factor.solve(np.eye(self.precision.size)).diagonal()

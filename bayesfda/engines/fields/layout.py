@@ -55,6 +55,7 @@ class Layout:
         self.mean, self.precision = np.reshape(rows, (len(rows), 2)).T
         self.size = len(rows)
         sizes = [block.field_prior.size for block in fields]
+        self.sites = sum(sizes) * family.predictors
         self.primary = int(np.argmax(sizes)) if family.predictors == 1 else None
 
     def log_prior(self, h: Array) -> float:

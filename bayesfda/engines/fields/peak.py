@@ -56,9 +56,7 @@ def find_peak(layout: Layout) -> Peak:
     if not family.can_separate:
         return peak
     at = peak.marginal.at(peak.h)
-    variances = (at.linear_part(at.gaussian.deviations(np.random.default_rng(0), 40)) ** 2).mean(
-        axis=-1
-    )
+    variances = at.row_variances(np.random.default_rng(0))
     if np.quantile(variances, 0.9) <= LAPLACE_VARIANCE:
         return peak
     sites = max(block.field_prior.size for block in layout.fields)
@@ -192,7 +190,7 @@ def _refine(peak: Peak) -> Peak:
             break
         finer = _routed(peak.marginal, peak.h, level)
         at = finer.at(peak.h)
-        variances = (at.linear_part(at.gaussian.deviations(rng, 40)) ** 2).mean(axis=-1)
+        variances = at.row_variances(rng)
         squares = (fitted - at.state[0]) ** 2 / variances
         error = float(np.sqrt(squares.max()))
         if not is_settled and squares.mean() <= WORKING_TOLERANCE**2:
