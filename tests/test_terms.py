@@ -210,7 +210,7 @@ def test_aliased_columns_are_dropped_and_named():
 def test_more_basis_functions_than_rows():
     data = examples.table(12)
     band = bf.Model("y ~ lf(X, k=30)", data).fit(seed=0).effect("lf(X)")
-    assert np.isfinite(band.to_array()).all()
+    assert np.isfinite(band.to_dataarray()).all()
     with pytest.raises(ValueError, match=r"too few.*af\(X\)"):
         bf.Model("y ~ z + af(X)", data[:4]).fit()
 
