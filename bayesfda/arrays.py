@@ -1,5 +1,6 @@
 """Names for the kinds of array that the package passes around."""
 
+from collections.abc import Iterable
 from math import prod
 from typing import Any
 
@@ -18,10 +19,16 @@ def trapezoid_weights(grid: Array) -> Array:
     return np.append(half_steps, 0) + np.append(0, half_steps)
 
 
+def count_cells(shape: Iterable[int]) -> int:
+    """The size of a grid, which is refused if it is past the limit."""
+    if (cells := prod(shape)) > MAX_GRID:
+        raise ValueError(f"The grid has {cells:,} points; the limit is {MAX_GRID:,}.")
+    return cells
+
+
 def mesh(axes: list[Array]) -> Array:
     """Every combination of the axes' values, one a row, with the last axis changing fastest."""
-    if (cells := prod(map(len, axes))) > MAX_GRID:
-        raise ValueError(f"The grid has {cells:,} points; the limit is {MAX_GRID:,}.")
+    count_cells(map(len, axes))
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
 

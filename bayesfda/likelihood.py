@@ -25,6 +25,11 @@ class Curvature(NamedTuple):
     psi_eta: Array  # (parameters, predictors, rows)
     psi_psi: Array
 
+    @classmethod
+    def of_weights(cls, weights: Array) -> "Curvature":
+        """For one predictor, with psi held."""
+        return cls(weights[None, None], np.zeros((0, 1, weights.size)), np.zeros((0, 0)))
+
     def clipped(self) -> "Curvature":
         """With no row bending the wrong way, as an outlier's does under Student's t."""
         eta_eta, own = self.eta_eta.copy(), np.arange(len(self.eta_eta))

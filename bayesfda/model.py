@@ -140,6 +140,8 @@ class Model:
             replicates,
         )  # fmt: skip
         use_pymc, rng = self._needs_pymc(engine, options), np.random.default_rng(seed)
+        if bands != "bayesian" and any(term.field_axes for term in self._terms):
+            raise ValueError('With gp or car, bands must be "bayesian".')
         with job(cores if cores is None else check_whole("cores", cores, 1), progress):
             terms, mode = self._searched
             if options.is_empirical and len(mode.problem.design.grouped) > 1:

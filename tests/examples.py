@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import BSpline
 from scipy.special import expit
 
 import bayesfda as bf
@@ -80,3 +81,10 @@ def assert_same_posterior(first, second, ess=400):
     assert np.abs((first["mean"] - second["mean"]).values / sd).max() < 5 * np.sqrt(2 / ess)
     widths = [(band["upper"] - band["lower"]).values for band in (first, second)]
     assert np.abs(np.log(widths[0] / widths[1])).max() < 5 * np.sqrt(3 / ess)
+
+
+def textbook_hat(w):
+    """From log lambda to the hat matrix of 12 cubic P-splines on [0, 1], by dense algebra."""
+    B = BSpline.design_matrix(w, np.arange(-3, 13) / 9, 3).toarray()
+    D = np.diff(np.eye(12), 2, axis=0)
+    return lambda log_lam: B @ np.linalg.solve(B.T @ B + np.exp(log_lam) * D.T @ D, B.T)

@@ -1,9 +1,10 @@
 """Bases and penalties, against SciPy and the textbook penalised fit."""
 
+import examples
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.interpolate import BSpline, make_smoothing_spline
+from scipy.interpolate import make_smoothing_spline
 from scipy.optimize import brentq
 
 import bayesfda as bf
@@ -47,12 +48,7 @@ def test_derivative_penalties_are_the_integrated_square(kind):
 def test_fixed_df_is_penalised_least_squares(df):
     w = np.linspace(0, 1, 60)
     y = np.random.default_rng(0).normal(np.sin(6 * w), 0.3)
-    B = BSpline.design_matrix(w, np.arange(-3, 13) / 9, 3).toarray()
-    D = np.diff(np.eye(12), 2, axis=0)
-
-    def hat(log_lam):
-        return B @ np.linalg.solve(B.T @ B + np.exp(log_lam) * D.T @ D, B.T)
-
+    hat = examples.textbook_hat(w)
     expected = hat(brentq(lambda v: np.trace(hat(v)) - 1 - df, -10, 15)) @ y
     model = bf.Model(f"y ~ s(w, k=12, df={df})", {"y": y, "w": w})
     assert_allclose(model.fit("reml").predict()["mean"], expected, atol=1e-6)

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.interpolate import BSpline
 from scipy.optimize import minimize_scalar
 
 import bayesfda as bf
@@ -61,11 +60,7 @@ def test_advi_warns_when_it_is_stopped_early():
 def test_gcv_and_both_covariances_match_dense_algebra(gamma):
     w = np.linspace(0, 1, 80)
     y = np.random.default_rng(0).normal(np.sin(6 * w), 0.3)
-    B = BSpline.design_matrix(w, np.arange(-3, 13) / 9, 3).toarray()
-    D = np.diff(np.eye(12), 2, axis=0)
-
-    def hat(log_lam):
-        return B @ np.linalg.solve(B.T @ B + np.exp(log_lam) * D.T @ D, B.T)
+    hat = examples.textbook_hat(w)
 
     def gcv(log_lam):
         return np.sum((y - hat(log_lam) @ y) ** 2) / (80 - gamma * np.trace(hat(log_lam))) ** 2

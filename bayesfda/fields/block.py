@@ -40,16 +40,10 @@ class FieldBlock(Block):
         return self.index.columns(rows)
 
     def prepared(self, draws: BlockDraws) -> Block:
-        return (
-            self
-            if self.kriging is None
-            else replace(
-                self,
-                kriged=self.kriging(
-                    draws._replace(seed=draws.seed + zlib.crc32(self.name.encode()))
-                ),
-            )
-        )
+        if self.kriging is None:
+            return self
+        own_seed = draws.seed + zlib.crc32(self.name.encode())  # fields must not share their noise
+        return replace(self, kriged=self.kriging(draws._replace(seed=own_seed)))
 
     def apply(self, draws: BlockDraws, rows: Rows) -> Array:
         sites, size = self.index.group[rows], self.field_prior.size

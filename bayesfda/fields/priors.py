@@ -76,11 +76,11 @@ class ProcessPrior(FieldPrior, Stored):
         return routes.scalable_route(covariance, sites, values, information, level)
 
     def root(self, values: Array) -> Array:
-        routes.exact_route(self.covariance, self.sites)  # checks the size
+        routes.check_exact_size(self.sites)
         return self.covariance.root(self.sites, values)
 
     def pymc_root(self, values: list[Any], pt: Any) -> Any:
-        routes.exact_route(self.covariance, self.sites)
+        routes.check_exact_size(self.sites)
         matrix = self.covariance(self.sites, self.sites, values, pt)
         # A larger nugget than the fast engine's: the gradient of a Cholesky factor needs it.
         return pt.linalg.cholesky(

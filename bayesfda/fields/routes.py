@@ -26,13 +26,17 @@ class Route(NamedTuple):
     is_exact: bool = True
 
 
-def exact_route(covariance: Covariance, sites: Array) -> Route:
+def check_exact_size(sites: Array) -> None:
     if len(sites) > MAX_EXACT_SITES:
         raise ValueError(
             f"This Gaussian process needs the exact route, for {len(sites):,} distinct inputs; the "
             f"limit is {MAX_EXACT_SITES:,}. The scalable route serves one gp term, in any family "
             "but categorical."
         )
+
+
+def exact_route(covariance: Covariance, sites: Array) -> Route:
+    check_exact_size(sites)
     zeros = np.zeros(len(sites))
     return Route("exact", lambda values: Projected(covariance.root(sites, values), zeros))
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from bayesfda.arrays import Array
+from bayesfda.arrays import Array, count_cells
 from bayesfda.messages import check_between
 from bayesfda.runtime import chunks, for_each, in_parallel, job
 
 CHUNK_VALUES = 500_000
-MAX_CELLS = 100_000_000
 MAX_DRAWN = 1_000_000_000
 _RESERVED = ("mean", "sd", "lower", "upper", "draws", "chain", "draw")
 
@@ -40,9 +39,7 @@ class Quantity:
         return {f"{a}_" if a in _RESERVED else a: values for a, values in self.axes.items()}
 
     def _parts(self) -> list[slice]:
-        cells = int(np.prod(self.shape, dtype=float))
-        if cells > MAX_CELLS:
-            raise ValueError(f"The grid has {cells:,} points; the limit is {MAX_CELLS:,}.")
+        cells = count_cells(self.shape)
         return chunks(self.rows, CHUNK_VALUES * self.rows // (cells * self.count))
 
     def draws(self) -> xr.DataArray:

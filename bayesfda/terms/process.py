@@ -16,6 +16,7 @@ from bayesfda.fields.block import FieldBlock
 from bayesfda.fields.catalogue import build_covariance
 from bayesfda.fields.kriging import Kriging
 from bayesfda.fields.priors import ProcessPrior
+from bayesfda.fields.routes import check_exact_size
 from bayesfda.messages import check_choice
 from bayesfda.terms.base import (
     Effect,
@@ -96,7 +97,7 @@ class GaussianProcess(Term):
         shared = {name: value for name, value in options.items() if value is not _UNSET}
         prior = ProcessPrior(build_covariance(kernel, shared, columns, sites, centre), sites, route)
         if route == "exact":
-            prior.route(np.zeros(0), np.zeros(0), False, 0)  # refuses a size past the limit at once
+            check_exact_size(sites)
         return cls(label, variables, tuple(readers), centre, prior, tuple(remarks))
 
     @property

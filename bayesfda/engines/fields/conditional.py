@@ -61,16 +61,14 @@ class Conditional:
     def __init__(
         self, layout: Layout, route: Route | None, h: Array, start: tuple[Array, Array]
     ) -> None:
-        self.layout = layout
+        self.layout, self.h = layout, h
         self.problem = problem = layout.problem
         self.values = layout.field_values(h)
         active = [k for k in range(len(layout.fields)) if not layout.is_off(k, h)]
         self.primary = layout.primary if layout.primary in active else None
         self.index = None if self.primary is None else layout.fields[self.primary].index
         self.form = (
-            route.form(self.values[self.primary])
-            if route and self.index and self.primary is not None
-            else None
+            route.form(self.values[self.primary]) if route and self.primary is not None else None
         )
         self.roots = {
             k: layout.fields[k].field_prior.root(self.values[k])
@@ -101,7 +99,7 @@ class Conditional:
         return linear if point.theta.ndim > 1 else linear[..., 0]
 
     def psi_of(self, free: Array) -> Array:
-        return self.problem.family.psi_mean + free if free.size else self.dispersions
+        return self.layout.psi(self.h, free)
 
     def pull(self, d_eta: Array, d_free: Array, linear: Array, free: Array) -> Point:
         """The quadratic's linear term, from the score at a point and the curvature."""
@@ -119,9 +117,7 @@ class Conditional:
         problem, psi = self.problem, self.psi_of(free)
         if problem.family.conjugate:
             weights = problem.response.weights * np.exp(-2 * psi[0])
-            self.curvature = Curvature(
-                weights[None, None], np.zeros((0, 1, weights.size)), np.zeros((0, 0))
-            )
+            self.curvature = Curvature.of_weights(weights)
         else:
             self.curvature = problem.likelihood.curvature(
                 linear + problem.offset, psi, free.size

@@ -87,8 +87,6 @@ def sample_fields(peak: Peak, options: Options, rng: np.random.Generator) -> Fie
         route_notes(peak),
         options.draws,
     )
-    if options.bands != "bayesian":
-        raise ValueError('With gp or car, bands must be "bayesian".')
     if layout.sites * options.count > MAX_FIELD_VALUES:
         most = MAX_FIELD_VALUES // (layout.sites * options.chains)
         options = replace(options, draws=max(most // 4 * 4, 4))
@@ -171,8 +169,8 @@ def sample_field_prior(
     layout, problem = peak.layout, peak.layout.problem
     points = rng.standard_normal((count, layout.size))
     h = layout.mean + points * layout.precision**-0.5
-    for parameter, i in (place for places in layout.places for place in places):
-        if i is not None and layout.names[i] in priors:
+    for parameter, i in layout.learned:
+        if layout.names[i] in priors:
             h[:, i] = parameter.unconstrained(draw_from(priors[layout.names[i]], count, rng))
     _, values, settings = Storage.empty(layout, count)
     for cell in balanced_cells(h[:, layout.dispersions.stop :], max(count // ANCHORS, 2)):

@@ -65,6 +65,11 @@ class Layout:
         """The places in h of a field's parameters, or of those with one name."""
         return [i for p, i in self.places[field] if i is not None and name in (None, p.name)]
 
+    @property
+    def learned(self) -> list[tuple[Parameter, int]]:
+        """The fields' parameters that are not fixed, each with its place in h."""
+        return [(p, i) for places in self.places for p, i in places if i is not None]
+
     def is_off(self, field: int, h: Array) -> bool:
         taus = self.own(field, "tau")
         return bool(taus) and bool((h[taus] <= self.mean[taus] + OFF + 1).all())
@@ -86,6 +91,10 @@ class Layout:
         if family.conjugate:
             return 0.5 * np.logaddexp(2 * values, 2 * (np.log(LEAST_NOISE) + self.base.log_sigma))
         return values
+
+    def psi(self, h: Array, free: Array) -> Array:
+        """The family's parameters: its `free` coefficients if it has any, else its dispersions."""
+        return self.problem.family.psi_mean + free if free.size else self.log_dispersions(h)
 
     def base_hyperparameters(self, h: Array) -> Array:
         parts = [h[..., self.taus], *([self.log_dispersions(h)] if self.problem.collapsed else [])]

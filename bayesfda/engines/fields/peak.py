@@ -92,7 +92,7 @@ def _routed(marginal: Marginal, h: Array, level: int) -> Marginal:
         return marginal
     problem, block = layout.problem, layout.fields[layout.primary]
     linear, free = marginal.start
-    psi = problem.family.psi_mean + free if free.size else layout.log_dispersions(h)
+    psi = layout.psi(h, free)
     weights = problem.likelihood.curvature(linear + problem.offset, psi, 0).clipped().eta_eta[0, 0]
     shorter = h.copy()
     shorter[layout.own(layout.primary, "lengthscale")] -= 0.2
@@ -235,10 +235,10 @@ def empirical_peak(peak: Peak, method: str, gamma: float) -> Peak:
     return replace(peak, h=h, converged=converged)
 
 
-def likelihood_ratio(peak: Peak, taus: list[int], unused: list[int]) -> float:
-    """Twice the log likelihood that is lost without the term whose log taus lie at `taus`."""
+def likelihood_ratio(peak: Peak, full: float, taus: list[int], unused: list[int]) -> float:
+    """Twice the fall from the `full` log likelihood without the term whose taus lie at `taus`."""
     layout, h = peak.layout, peak.h.copy()
     h[taus] = layout.mean[taus] + OFF
     rough = replace(peak, h=h, root=np.diag(np.sqrt((peak.root**2).sum(axis=1))))
     without = maximise(peak.marginal.log_likelihood, rough, held=[*taus, *unused])[1]
-    return max(2 * (peak.marginal.log_likelihood(peak.h) - without), 0.0)
+    return max(2 * (full - without), 0.0)

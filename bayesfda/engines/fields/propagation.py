@@ -27,9 +27,7 @@ class Propagated(Conditional):
         psi = np.tile(self.dispersions, (len(NODES), 1))
         for sweep in range(MAX_SWEEPS):
             self.factors = weights, pulls
-            self.curvature = Curvature(
-                weights[None, None], np.zeros((0, 1, weights.size)), np.zeros((0, 0))
-            )
+            self.curvature = Curvature.of_weights(weights)
             self._factorise()
             self.mode = self.gaussian.solve(self.pull(pulls[None], none, 0 * pulls[None], none))
             mean, variance = self.linear_part(self.mode)[0], self._variances()

@@ -72,9 +72,8 @@ def with_fields(base: Sample, draws: Mapping[Any, Any], peak: Peak) -> FieldSamp
     """Add the fields' draws, from the PyMC model's variables by name."""
     layout, count = peak.layout, len(base.unknowns)
     h = np.tile(peak.h, (count, 1))
-    for parameter, i in (place for places in layout.places for place in places):
-        if i is not None:
-            h[:, i] = parameter.unconstrained(np.ravel(draws[layout.names[i]]))
+    for parameter, i in layout.learned:
+        h[:, i] = parameter.unconstrained(np.ravel(draws[layout.names[i]]))
     values = [
         np.reshape(
             np.asarray(draws[values_name(peak, k)]), (count, -1, block.field_prior.size)

@@ -33,7 +33,7 @@ class FieldSample:
         ratios = {
             block: np.array(
                 [
-                    likelihood_ratio(peak, [i], [])
+                    likelihood_ratio(peak, at.log_marginal, [i], [])
                     for i, k in enumerate(problem.free)
                     if problem.scales[k].block is block
                 ]
@@ -46,16 +46,16 @@ class FieldSample:
         for k, block in enumerate(layout.fields):
             taus, others = layout.own(k, "tau"), layout.own(k)
             # Under the null the other parameters mean nothing, which costs about one more df.
-            ratio = [likelihood_ratio(peak, taus, others), 0.0] if taus else [np.nan]
+            ratio = (
+                [likelihood_ratio(peak, at.log_marginal, taus, others), 0.0] if taus else [np.nan]
+            )
             values = self.values[k].reshape(block.field_prior.size, -1)
             edf, no_aliases = np.full((count, 1), field_edf[k] / count), np.zeros((0, 0))
             settings = np.tile(self.settings[k], count)
             blocks.append(
                 BlockFit(block.term, values, settings, 0, edf, no_aliases, np.array(ratio))
             )
-            scalars |= {
-                layout.names[i]: p.value(self.h[:, i]) for p, i in layout.places[k] if i is not None
-            }
+        scalars |= {layout.names[i]: p.value(self.h[:, i]) for p, i in layout.learned}
         return replace(fit, blocks=tuple(blocks), scalars=scalars, notes=(*fit.notes, *self.notes))
 
 
