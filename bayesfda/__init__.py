@@ -12,8 +12,15 @@ if TYPE_CHECKING:
     from bayesfda import datasets, simulate
     from bayesfda.data.curves import Curves
     from bayesfda.fields.catalogue import register_kernel
+    from bayesfda.loading import load
     from bayesfda.model import Model
-    from bayesfda.posterior.posterior import Posterior, load
+    from bayesfda.posterior.posterior import Posterior
+    from bayesfda.toolbox.canonical import cca
+    from bayesfda.toolbox.clustering import cluster
+    from bayesfda.toolbox.dynamics import dynamics
+    from bayesfda.toolbox.fpca import fpca
+    from bayesfda.toolbox.registration import register
+    from bayesfda.toolbox.smoothing import smooth
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,18 +30,30 @@ __all__ = [
     "ExtrapolationWarning",
     "Model",
     "Posterior",
+    "cca",
+    "cluster",
     "datasets",
+    "dynamics",
+    "fpca",
     "load",
+    "register",
     "register_kernel",
     "simulate",
+    "smooth",
 ]
 
 _HOMES = {
     "Curves": "data.curves",
     "Model": "model",
     "Posterior": "posterior.posterior",
-    "load": "posterior.posterior",
+    "cca": "toolbox.canonical",
+    "cluster": "toolbox.clustering",
+    "dynamics": "toolbox.dynamics",
+    "fpca": "toolbox.fpca",
+    "load": "loading",
+    "register": "toolbox.registration",
     "register_kernel": "fields.catalogue",
+    "smooth": "toolbox.smoothing",
 }
 
 

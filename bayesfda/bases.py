@@ -15,7 +15,8 @@ from bayesfda.stored import Stored
 
 MAX_SIZE = 1000
 CROWDED = 0.2  # knots are uneven if 90% of the values lie in less than this share of the range
-PENALTIES = ("difference", "derivative")
+PENALTIES = ("difference", "derivative", "harmonic")
+_legendre = cache(np.polynomial.legendre.leggauss)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class BasisKind(Stored):
     def __post_init__(self) -> None:
         check_choice("basis", self.basis, ("bspline", "cyclic", "fourier"))
         check_choice("penalty (whose order is set by order=)", self.penalty, PENALTIES)
+        if self.penalty == "harmonic" and self.basis != "fourier":
+            raise ValueError('penalty="harmonic" needs basis="fourier".')
         check_whole("degree", self.degree, 1, 7)
         check_whole("order", self.order, 1, min(self.degree + (self.penalty == "difference"), 4))
 
@@ -90,14 +93,41 @@ class Basis(Stored):
         width = self.high - self.low
         if self.kind.basis == "fourier":
             return _fourier((x - self.low) / width, self.size, deriv) / width**deriv
+        if not deriv:
+            return self.unrotated(x) @ self.rotation
         if self.kind.periodic:
             x = self.low + (x - self.low) % width
-        if not deriv:
-            return self.bsplines(x[None])[0].T @ self.rotation
         check_whole(f"The derivative in {self.axis}", deriv, 0, self.kind.degree)
         u = (x - self.low) / width
         values = self._spline(np.clip(u, 0, 1), nu=deriv) / width**deriv
         return values if deriv == 1 else values * (np.abs(u - 0.5) < 0.5 + 1e-9)[:, None]
+
+    def unrotated(self, x: Array) -> Array:
+        """The functions that `rotation` combines, at `x`: shape (points, functions)."""
+        if self.kind.basis == "fourier":
+            return self(x)
+        if self.kind.periodic:
+            x = self.low + (x - self.low) % (self.high - self.low)
+        return self.bsplines(x[None])[0].T
+
+    @cached_property
+    def overlaps(self) -> tuple[Array, Array]:
+        """The pairs of unrotated functions whose product is not zero everywhere."""
+        first, second = np.triu_indices(len(self.rotation))
+        near = (second - first <= self.kind.degree) | (self.kind.basis == "fourier")
+        return first[near], second[near]
+
+    @cached_property
+    def inner_products(self) -> Array:
+        """The mean over [low, high] of the product of each two functions."""
+        if self.kind.basis == "fourier":
+            return np.eye(self.size)
+        degree = self.kind.degree
+        knots = self._spline.t[degree:-degree]
+        nodes, weights = _legendre(degree + 1)
+        steps = np.diff(knots)[:, None]
+        values = self._spline((knots[:-1, None] + steps * (nodes + 1) / 2).ravel())
+        return values.T @ (values * (steps * weights / 2).reshape(-1, 1))
 
     def bsplines(self, x: Array) -> Array:
         """The unrotated B-splines at a matrix of points: shape (rows, B-splines, columns)."""
@@ -163,7 +193,9 @@ def _diagonalise(
 ) -> tuple[Array, Array]:
     if kind.basis == "fourier":
         size += 1 - size % 2  # sines and cosines come in pairs
-        return np.eye(size), ((np.arange(size) + 1) // 2) ** (2.0 * kind.order)
+        cycles = (np.arange(size) + 1.0) // 2
+        root = cycles**3 - cycles if kind.penalty == "harmonic" else cycles**kind.order
+        return np.eye(size), root**2
     wrap = kind.degree if kind.periodic else 0
     tied = np.eye(size)[np.arange(size + wrap) % size]
     centres = np.linspace(-1, 1, size)
@@ -179,7 +211,7 @@ def _diagonalise(
         root = np.diff(ring, kind.order, axis=0)
     else:
         segments = len(tied) - kind.degree
-        nodes, weights = np.polynomial.legendre.leggauss(kind.degree + 1)
+        nodes, weights = _legendre(kind.degree + 1)
         u = (np.arange(segments)[:, None] + (nodes + 1) / 2).ravel() / segments
         root = _unit_spline(tied, kind.degree)(u, nu=kind.order) / segments**kind.order
         root *= np.sqrt(np.tile(weights, segments) / 2)[:, None]

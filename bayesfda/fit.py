@@ -1,11 +1,13 @@
-"""What an engine hands to a Posterior."""
+"""What an engine hands to a Posterior, or to a result of the toolbox."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bayesfda.arrays import Array
 from bayesfda.blocks import BlockDraws
 from bayesfda.stored import Stored
+
+WATCHED_COEFFICIENTS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,15 @@ class Fit(Stored):
     def count(self) -> int:
         return self.intercept.shape[1]
 
+    @property
+    def watched(self) -> list[Array]:
+        """Draws whose mixing is checked besides the scalars'.
+
+        The smoothest coefficients are the best informed, and the slowest to mix.
+        """
+        scaled = (block for block in self.blocks if block.scales.size)
+        return [row for b in scaled for row in b.coefficients[:WATCHED_COEFFICIENTS, : self.count]]
+
     def mean(self) -> "Fit":
         """A fit with one draw: the mean of the coefficients."""
 
@@ -61,3 +72,17 @@ class Fit(Stored):
         )
         intercept, psi = (draws.mean(axis=1, keepdims=True) for draws in (self.intercept, self.psi))
         return replace(self, chains=1, intercept=intercept, blocks=blocks, psi=psi)
+
+
+@dataclass(frozen=True, eq=False)
+class Run(Stored):
+    """How a result without terms was fitted, and the draws of its scalar parameters."""
+
+    method: str
+    chains: int
+    count: int  # of draws in all
+    seed: int  # for whatever is simulated later
+    scalars: dict[str, Array] = field(default_factory=dict)
+    statistics: dict[str, Array] = field(default_factory=dict)
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    watched: tuple[Array, ...] = ()  # other draws whose mixing is checked

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SPARSE_POINTS = 20
 FEW_GAPS = 0.25
+EVEN_STEPS = 101
 MAX_CELLS = 2_000_000_000
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
@@ -196,6 +197,13 @@ class Curves:
     def is_sparse(self) -> bool:
         """Whether the curves share no grid, and the median one has fewer than 20 points."""
         return bool(len(self) and np.median(self.counts) < SPARSE_POINTS and not self.shares_grid)
+
+    @property
+    def default_times(self) -> Array:
+        """Where fitted curves are reported: the grid, or even steps if each curve has its own."""
+        if self.grid.size <= EVEN_STEPS or not self.is_ragged or self.shares_grid:
+            return self.grid
+        return np.linspace(*self.domain, EVEN_STEPS)
 
     def observations(self) -> tuple[Array, Array, Array]:
         """The row, the position in the grid and the value of each observation, in that order."""

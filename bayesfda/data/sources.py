@@ -148,3 +148,22 @@ def _match_rows(found: dict[str, Any], order: pd.Index | None) -> tuple[dict[str
         value = found[name]
         matched[name] = value[positions] if isinstance(value, Curves) else value.iloc[positions]
     return matched, index
+
+
+def as_curves(value: Any, name: str = "X") -> Curves:
+    """Curves, or a DataArray of them, in which every curve has a reading."""
+    if isinstance(value, xr.DataArray) and value.ndim == 2:
+        value = _from_mapping({name: value}, name)
+    if not isinstance(value, Curves):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, but curves are needed. Make them with "
+            "bf.Curves(values, grid), bf.Curves.from_wide or bf.Curves.from_long."
+        )
+    if not len(value):
+        raise ValueError(f"{name} holds no curves.")
+    if not value.counts.all():
+        raise ValueError(
+            f"Curve {listed(value.ids[value.counts == 0])} of {name} has no readings. Drop such "
+            f"curves with {name}[{name}.counts > 0]."
+        )
+    return value

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtri
 
 from bayesfda.arrays import Array, count_cells
 from bayesfda.messages import check_between
 from bayesfda.runtime import chunks, for_each, in_parallel, job
 
 CHUNK_VALUES = 500_000
+MOMENT_COST = 8  # the moments of a cell take about as much memory as this many draws
 MAX_DRAWN = 1_000_000_000
 _RESERVED = ("mean", "sd", "lower", "upper", "draws", "chain", "draw")
 
@@ -20,7 +22,8 @@ class Quantity:
     """Draws over a grid of `axes` that are made on demand.
 
     The leading axes, flattened, are `rows` rows. ``compute(some rows)`` returns a new array with
-    those rows first and the draws last.
+    those rows first and the draws last. If the posterior is normal and too large to summarise from
+    draws, ``moments(some rows)`` returns its mean and sd.
     """
 
     axes: dict[str, Array]
@@ -29,6 +32,7 @@ class Quantity:
     chains: int
     count: int
     support: tuple[float, float] = (-np.inf, np.inf)
+    moments: Callable[[slice], tuple[Array, Array]] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -38,9 +42,8 @@ class Quantity:
     def coords(self) -> dict[str, Array]:
         return {f"{a}_" if a in _RESERVED else a: values for a, values in self.axes.items()}
 
-    def _parts(self) -> list[slice]:
-        cells = count_cells(self.shape)
-        return chunks(self.rows, CHUNK_VALUES * self.rows // (cells * self.count))
+    def _parts(self, count: int) -> list[slice]:
+        return chunks(self.rows, CHUNK_VALUES * self.rows // (count_cells(self.shape) * count))
 
     def draws(self) -> xr.DataArray:
         if (size := np.prod(self.shape, dtype=float) * self.count) > MAX_DRAWN:
@@ -48,7 +51,7 @@ class Quantity:
                 f"The draws would be {size:,.0f} numbers; the limit is {MAX_DRAWN:,}. Ask for "
                 "fewer rows or points, or fit with fewer draws."
             )
-        parts, result = self._parts(), np.empty(0)
+        parts, result = self._parts(self.count), np.empty(0)
         with job(progress=None):
             for rows, values in zip(parts, in_parallel(self.compute, parts, "Draws"), strict=True):
                 if not rows.start:
@@ -66,15 +69,25 @@ class Quantity:
         A simultaneous band stretches that interval about the mean by one factor everywhere, the
         least that holds a share `prob` of the draws whole.
         """
-        prob, parts = check_between("prob", prob, 0, 1), self._parts()
+        prob, parts = check_between("prob", prob, 0, 1), self._parts(self.count)
         kept = {"draws": self.draws()} if draws else {}
         summary = np.empty((4, self.rows, int(np.prod(self.shape)) // self.rows))
+        if draws:
+            made = kept["draws"].values.reshape(self.count, self.rows, -1).transpose(1, 2, 0)
 
         def by_cell(rows: slice) -> Array:
+            if draws:  # they are made already
+                return made[rows].copy()
             return self.compute(rows).reshape(rows.stop - rows.start, -1, self.count)
 
         def summarise(rows: slice) -> None:
-            summary[:, rows] = pointwise(by_cell(rows), prob)
+            if self.moments is None:
+                summary[:, rows] = pointwise(by_cell(rows), prob)
+                return
+            mean, sd = (np.reshape(m, (rows.stop - rows.start, -1)) for m in self.moments(rows))
+            reach = ndtri((1 + prob) / 2) * sd
+            for target, values in zip(summary, (mean, sd, mean - reach, mean + reach), strict=True):
+                target[rows] = values
 
         def stretch(rows: slice) -> Array:
             mean, sd, lower, upper = summary[:, rows, :, None]
@@ -88,7 +101,7 @@ class Quantity:
             )
 
         with job(progress=None):
-            for_each(summarise, parts, "Bands")
+            for_each(summarise, self._parts(MOMENT_COST) if self.moments else parts, "Bands")
             if simultaneous:
                 factors = np.zeros(self.count)
                 for part in in_parallel(stretch, parts, "Simultaneous band"):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesfda.arrays import Array
-from bayesfda.fit import Fit
+from bayesfda.fit import Fit, Run
 from bayesfda.messages import ConvergenceWarning, warn
 
 MAX_R_HAT = 1.01
@@ -15,7 +15,6 @@ MAX_PARETO_K = 0.7
 MIN_EFFICIENCY = 0.7
 MAX_EMULATOR_ERROR = 0.3
 MAX_ROUTE_ERROR = 0.1
-WATCHED_COEFFICIENTS = 3
 
 
 def mixing(draws: Array, chains: int) -> tuple[float, float]:
@@ -30,7 +29,7 @@ def mixing(draws: Array, chains: int) -> tuple[float, float]:
     return float(array_stats.rhat(by_chain)), float(array_stats.ess(by_chain))
 
 
-def checked(fit: Fit) -> Fit:
+def checked[F: (Fit, Run)](fit: F) -> F:
     """The fit with its diagnostics complete. Each failure is a warning, and a note."""
     diagnostics: dict[str, Any] = dict(fit.diagnostics)
     if "diverging" in fit.statistics:
@@ -42,14 +41,9 @@ def checked(fit: Fit) -> Fit:
     return replace(fit, diagnostics=diagnostics)
 
 
-def _sampler_diagnostics(fit: Fit) -> dict[str, Any]:
+def _sampler_diagnostics(fit: Fit | Run) -> dict[str, Any]:
     by_name = {name: mixing(draws, fit.chains) for name, draws in fit.scalars.items()}
-    watched = list(by_name.values())
-    for block in fit.blocks:
-        if block.scales.size:
-            # The smoothest coefficients are the best informed, and the slowest to mix.
-            some = block.coefficients[:WATCHED_COEFFICIENTS, : fit.count]
-            watched += [mixing(draws, fit.chains) for draws in some]
+    watched = [*by_name.values(), *(mixing(draws, fit.chains) for draws in fit.watched)]
     r_hat, ess = np.transpose(watched)
     return {
         "r_hat": float(np.fmax.reduce(r_hat)),
@@ -59,7 +53,7 @@ def _sampler_diagnostics(fit: Fit) -> dict[str, Any]:
     }
 
 
-def _problems(found: dict[str, Any], fit: Fit) -> list[str]:
+def _problems(found: dict[str, Any], fit: Fit | Run) -> list[str]:
     problems = []
     if found.get("divergences"):
         problems.append(

@@ -20,7 +20,7 @@ from bayesfda.outcome import Outcome
 from bayesfda.posterior import hypotheses, storage
 from bayesfda.posterior.bands import Quantity
 from bayesfda.posterior.predictor import Predictor
-from bayesfda.posterior.summary import Summary, summarise
+from bayesfda.posterior.summary import Summary, arviz_groups, summarise
 from bayesfda.runtime import chunks
 from bayesfda.terms.base import Term, chosen_points
 
@@ -54,23 +54,9 @@ class Posterior:
     @cached_property
     def idata(self) -> xr.DataTree:
         """For ArviZ: the scalar parameters, the sampler's statistics and the response."""
-        fit, dims = self.fit, ("chain", "draw")
-        coords = {"chain": np.arange(fit.chains), "draw": np.arange(fit.count // fit.chains)}
-
-        def by_chain(values: dict[str, Array]) -> xr.Dataset:
-            variables = {name: (dims, v.reshape(fit.chains, -1)) for name, v in values.items()}
-            return xr.Dataset(
-                variables, coords, {"inference_library": "bayesfda", "method": fit.method}
-            )
-
         observed = {self._response_key: ("obs", self.outcome.read(self.frame).y)}
-        return xr.DataTree.from_dict(
-            {
-                "prior" if fit.method == "prior" else "posterior": by_chain(fit.scalars),
-                "sample_stats": by_chain(fit.statistics),
-                "observed_data": xr.Dataset(observed, {"obs": self._unique_rows}),
-            }
-        )
+        data = xr.Dataset(observed, {"obs": self._unique_rows})
+        return xr.DataTree.from_dict({**arviz_groups(self.fit), "observed_data": data})
 
     @property
     def _response_key(self) -> str:
@@ -324,11 +310,3 @@ class Posterior:
         storage.write(
             path, (self.formula, self.outcome, self.terms, self.frame, self.fit), self.idata
         )
-
-
-def load(path: str | os.PathLike[str]) -> Posterior:
-    """Open a fit that `Posterior.save` wrote."""
-    content, idata = storage.read(path)
-    posterior = Posterior(*content)
-    posterior.idata = idata
-    return posterior

@@ -55,7 +55,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, xr.DataTree]:
         ) from None
     version = tree.attrs.pop(_VERSION_KEY, None)
     if version is None or _GROUP not in tree:
-        raise ValueError(f"{path} is a netCDF file, but not a fit that Posterior.save wrote.")
+        raise ValueError(f"{path} is a netCDF file, but not a fit that bayesfda saved.")
     if version > FORMAT_VERSION:
         raise ValueError(
             f"{path} has format version {version}, and this bayesfda reads up to "

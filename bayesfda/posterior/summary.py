@@ -1,12 +1,14 @@
-"""The table of scalar parameters."""
+"""The scalar parameters, as a table and as ArviZ's groups."""
 
 import html
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from bayesfda.fit import Fit
+from bayesfda.arrays import Array
+from bayesfda.fit import Fit, Run
 from bayesfda.messages import check_between
 from bayesfda.posterior.bands import pointwise
 
@@ -30,12 +32,13 @@ def _short(value: float) -> str:
     return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else f"{value:#.4g}"
 
 
-def summarise(fit: Fit, prob: float, notes: list[str]) -> Summary:
-    columns = pointwise(np.array(list(fit.scalars.values())), check_between("prob", prob, 0, 1))
+def summarise(fit: Fit | Run, prob: float, notes: list[str]) -> Summary:
+    draws = np.reshape(list(fit.scalars.values()), (-1, fit.count))
+    columns = pointwise(draws, check_between("prob", prob, 0, 1))
     # Independent draws have no R-hat, and are each worth one.
     mixing = fit.diagnostics.get("by_parameter") or dict.fromkeys(fit.scalars, (np.nan, fit.count))
     table = Summary(
-        np.column_stack([*columns, [mixing[name] for name in fit.scalars]]),
+        np.column_stack([*columns, np.reshape([mixing[n] for n in fit.scalars], (-1, 2))]),
         index=list(fit.scalars),
         columns=["mean", "sd", "lower", "upper", "r_hat", "ess"],
     )
@@ -43,7 +46,7 @@ def summarise(fit: Fit, prob: float, notes: list[str]) -> Summary:
     return table
 
 
-def _verdict(fit: Fit) -> str:
+def _verdict(fit: Fit | Run) -> str:
     found, method = fit.diagnostics, fit.method.upper()
     if "r_hat" in found:
         return (
@@ -54,3 +57,15 @@ def _verdict(fit: Fit) -> str:
     if "pareto_k" in found:
         return f"{method}, {found['steps']} steps: Pareto k {found['pareto_k']:.2f}."
     return f"{method}, {fit.count} independent draws."
+
+
+def arviz_groups(fit: Fit | Run) -> dict[str, xr.Dataset]:
+    coords = {"chain": np.arange(fit.chains), "draw": np.arange(fit.count // fit.chains)}
+
+    def by_chain(values: dict[str, Array]) -> xr.Dataset:
+        variables = {name: (tuple(coords), v.reshape(fit.chains, -1)) for name, v in values.items()}
+        attrs = {"inference_library": "bayesfda", "method": fit.method}
+        return xr.Dataset(variables, coords, attrs)
+
+    name = "prior" if fit.method == "prior" else "posterior"
+    return {name: by_chain(fit.scalars), "sample_stats": by_chain(fit.statistics)}

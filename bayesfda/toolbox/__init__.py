@@ -1,0 +1,1 @@
+"""Curves on their own: smoothing, principal components, registration and more."""
