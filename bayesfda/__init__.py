@@ -6,10 +6,15 @@ The public names load on first use, so importing the package costs next to nothi
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bayesfda.messages import ConvergenceWarning, DataWarning, ExtrapolationWarning
+from bayesfda.messages import (
+    AmbiguityWarning,
+    ConvergenceWarning,
+    DataWarning,
+    ExtrapolationWarning,
+)
 
 if TYPE_CHECKING:
-    from bayesfda import datasets, simulate
+    from bayesfda import datasets, simulate, study
     from bayesfda.data.curves import Curves
     from bayesfda.fields.catalogue import register_kernel
     from bayesfda.loading import load
@@ -24,6 +29,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "AmbiguityWarning",
     "ConvergenceWarning",
     "Curves",
     "DataWarning",
@@ -40,6 +46,7 @@ __all__ = [
     "register_kernel",
     "simulate",
     "smooth",
+    "study",
 ]
 
 _HOMES = {

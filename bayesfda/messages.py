@@ -24,6 +24,10 @@ class ExtrapolationWarning(BayesfdaWarning):
     """A value lies outside the range that the model was fitted on."""
 
 
+class AmbiguityWarning(BayesfdaWarning):
+    """The data barely tell two parts of a result apart."""
+
+
 def warn(message: str, category: type[BayesfdaWarning]) -> None:
     """Warn, pointing at the caller's line and not at ours."""
     warnings.warn(message, category, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))

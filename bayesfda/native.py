@@ -13,6 +13,19 @@ from numba.extending import get_cython_function_address, intrinsic
 
 from bayesfda.arrays import Array
 
+DOUBLES = types.CPointer(types.double)
+# As nutpie calls a log density: (size, x, gradient, logp, data), giving 0 on success.
+LOGP_SIGNATURE = types.int64(types.uint64, DOUBLES, DOUBLES, DOUBLES, types.voidptr)
+# Options for kernels in which sums may be reordered, so that they vectorise.
+KERNEL: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+}
+kernel = numba.njit(**KERNEL)
+helper = numba.njit(**KERNEL, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
 
 def _from_scipy(module: str, name: str, arguments: int) -> Any:
     """A routine that is linked by name, so that kernels which call it can be cached on disk."""

@@ -1,0 +1,240 @@
+"""Penalised smoothing of many curves at once, with one smoothness and one noise level.
+
+A curve's coefficients are the mean's plus a departure, whose prior precision is
+(ridge + lam roughness) / sigma**2; the ridge holds the functions that have no roughness. In the
+directions that diagonalise a curve's B'B and the roughness together, the marginal likelihood is a
+sum of terms in lam, and like terms are pooled: its cost does not grow with the data.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from bayesfda.arrays import Array
+from bayesfda.bases import Basis
+from bayesfda.components.projection import Projection, diagonalise, level_and_unit, project
+from bayesfda.components.whitening import Likelihood
+from bayesfda.data.curves import Curves
+from bayesfda.families.special import log
+from bayesfda.native import Packet, kernel, matrix, pointer, vector
+from bayesfda.stored import Stored
+
+POOLED_CURVES = 5  # fewer share no mean
+SEARCH_CURVES = (2000, 150)  # complete, and other
+CLEAR_GAIN = 1.0
+NOISE_FLOOR = 1e-10  # a variance, as a share of the readings'
+WIDE = 100.0  # and the variance of a wide prior
+BIN = 0.05  # in log(p / h)
+LOG_SDS = np.array([5.0, 2.5])  # of the priors on log tau and log sigma
+
+
+class Spectrum(NamedTuple):
+    """-2 log likelihood = constant + readings log sigma**2 + sum(counts log(1 + 1 / (lam ratios)))
+    + (rest + sum(squares lam ratios / (1 + lam ratios))) / sigma**2."""
+
+    ratios: Array
+    counts: Array
+    squares: Array
+    rest: float
+    readings: float
+    constant: float
+
+    def parts(self, log_lam: Array) -> tuple[Array, Array]:
+        """The log determinant, and the sum of squares."""
+        scaled = np.exp(log_lam)[:, None] * self.ratios
+        squares = self.rest + scaled / (1 + scaled) @ self.squares
+        return self.constant + np.log1p(1 / scaled) @ self.counts, squares
+
+    def best(self, variance: float | None = None) -> tuple[float, float, float]:
+        """lam, sigma**2 unless it is given, and the log likelihood there."""
+        held = np.log(self.ratios) if self.ratios.size else np.zeros(1)
+        grid = np.linspace(-held.max() - 6, -held.min() + 10, 40)
+        for _ in range(3):
+            log_det, squares = self.parts(grid)
+            noise = squares / self.readings if variance is None else np.full(grid.size, variance)
+            loss = log_det + self.readings * np.log(noise) + squares / noise
+            best = np.argmin(loss)
+            found, grid = grid[best], grid[best] + (grid[1] - grid[0]) * np.linspace(-1, 1, 15)
+        return float(np.exp(found)), float(noise[best]), -0.5 * float(loss[best])
+
+    def likelihood(self, centre: Array) -> Likelihood:
+        """Of (log tau, log sigma), where lam = (sigma / tau)**2, with priors about `centre`."""
+        packet = Packet(2)
+        packet.put(0, [self.ratios, self.counts, self.squares])
+        packet.put(1, [self.rest, self.readings, *centre, *LOG_SDS**-2.0])
+        return Likelihood(_entry, packet)
+
+
+class Directions(NamedTuple):
+    """A batch less the mean, in the directions V that `diagonalise` gives."""
+
+    batch: Projection
+    V: Array
+    h: Array
+    p: Array
+    scores: Array  # V'B'y
+
+    def gains(self, lam: float | Array) -> Array:
+        return 1 / (self.h + lam * self.p)
+
+    def departures(self, lam: float) -> Array:
+        return (self.scores * self.gains(lam)[:, None]) @ self.V.mT
+
+    def covariance(self, lam: float) -> Array:
+        """Of each pattern's departures, over sigma**2."""
+        return (self.V * self.gains(lam)[:, None]) @ self.V.mT
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother(Stored):
+    """For the curves less `level`. `mean_root` is a square root of the mean's covariance."""
+
+    basis: Basis
+    level: float
+    unit: float
+    mean: Array
+    mean_root: Array
+    ridge: Array
+    lam: float = 1.0
+    variance: float = 1.0
+    evidence: float = -np.inf
+    curves: int = 0  # to which the mean was fitted
+
+    def directions(self, batch: Projection) -> Directions:
+        batch = batch.less(self.mean)
+        V, h, p = diagonalise(batch.gram + np.diag(self.ridge), self.basis.roughness)
+        return Directions(batch, V, h, p, batch.linear @ V)
+
+    def batches(self, curves: Curves) -> Iterable[Directions]:
+        return map(self.directions, project(curves, self.basis, self.level))
+
+    @property
+    def precision(self) -> Array:
+        return self.ridge + self.lam * self.basis.roughness
+
+    def spectrum(self, batches: Iterable[Directions]) -> Spectrum:
+        free = int((self.basis.roughness == 0).sum())
+        prior = np.log(self.ridge + self.basis.roughness).sum()
+        first, bins = -120.0, np.zeros((2, int(240 / BIN)))
+        rest = readings = constant = 0.0
+        for batch, V, h, p, scores in batches:
+            seen = h > 1e-11
+            squares = np.einsum("gck,gck->gk", scores, scores) * seen / np.maximum(h, 1e-11)
+            rest += batch.squares.sum() - squares.sum()
+            readings += batch.readings
+            volume = np.log(p[:, free:]).sum() - 2 * np.linalg.slogdet(V)[1].sum()
+            constant += batch.repeats * (volume - len(h) * prior)
+            seen[:, :free] = False
+            position = (np.log(p[seen] / h[seen]) - first) / BIN
+            below, share = position.astype(int), position % 1
+            for target, values in zip(bins, (batch.repeats, squares[seen]), strict=True):
+                target += np.bincount(below, (1 - share) * values, target.size)
+                target += np.bincount(below + 1, share * values, target.size)
+        used = np.flatnonzero(bins[0])
+        rest = max(rest, 0) + NOISE_FLOOR * readings * self.unit**2
+        return Spectrum(np.exp(first + BIN * used), *bins[:, used], rest, readings, constant)
+
+    def covariance(self, batches: list[Directions]) -> tuple[Array, Array]:
+        """The departures' mean square, and their mean posterior covariance."""
+        squares, unknown, count = 0.0, 0.0, 0
+        for found in batches:
+            departures = found.departures(self.lam).reshape(-1, self.basis.size)
+            squares = squares + departures.T @ departures
+            unknown = unknown + found.batch.repeats * found.covariance(self.lam).sum(axis=0)
+            count += len(departures)
+        return np.divide(squares, count), np.multiply(unknown, self.variance / count)
+
+    def with_mean(self, batches: Iterable[Directions]) -> tuple["Smoother", float]:
+        """With the mean refitted by generalised least squares, and that fit's Occam factor."""
+        roughness = self.basis.roughness
+        ridge = (roughness == 0) * self.variance / (WIDE * self.unit**2)
+        information, score = np.zeros((roughness.size,) * 2), np.zeros(roughness.size)
+        for found in batches:
+            passed = self.precision[:, None] * found.covariance(self.lam)
+            information += found.batch.repeats * (passed @ found.batch.gram).sum(axis=0)
+            score += np.einsum("gkl,gl->k", passed, found.batch.linear.sum(axis=1))
+        information = (information + information.T) / 2
+        V, h, p = diagonalise(information + np.diag(ridge), roughness)
+        scores, seen = V.T @ (score + information @ self.mean), (h > 1e-11) & (p > 0)
+        ratios, squares = p[seen] / h[seen], scores[seen] ** 2 / h[seen]
+        lam = Spectrum(ratios, np.ones(ratios.size), squares, 0.0, 1, 0.0).best(self.variance)[0]
+        gains = 1 / (h + lam * p)
+        mean, precision = V @ (gains * scores), ridge + lam * roughness
+        occam = np.linalg.slogdet(V)[1] + 0.5 * np.log(gains * precision).sum()
+        occam -= 0.5 * precision @ mean**2 / self.variance
+        return replace(self, mean=mean, mean_root=V * np.sqrt(gains * self.variance)), occam
+
+
+def fit_smoother(curves: Curves, basis: Basis) -> Smoother:
+    """Fit the smoothness, the noise, the ridge and the mean in turn."""
+    (level, unit), free = level_and_unit(curves), basis.roughness == 0
+    projections, pooled = list(project(curves, basis, level)), len(curves) >= POOLED_CURVES
+    fit = Smoother(basis, level, unit, np.zeros(basis.size), np.zeros((basis.size, 0)), 0.01 * free)
+    fit, occam = replace(fit, curves=len(curves)), 0.0
+    for last in (False, False, True):
+        batches = [fit.directions(batch) for batch in projections]
+        lam, variance, evidence = fit.spectrum(batches).best()
+        fit = replace(fit, lam=lam, variance=variance, evidence=evidence + occam)
+        if last:
+            break
+        spread = np.full(basis.size, WIDE * unit**2)
+        if pooled:
+            fit, occam = (before := fit).with_mean(batches)
+            moved = [
+                d._replace(scores=d.batch.less(fit.mean - before.mean).linear @ d.V)
+                for d in batches
+            ]
+            spread = np.diag(sum(fit.covariance(moved)))
+        fit = replace(fit, ridge=free * variance / spread)
+    return fit
+
+
+def search_smoother(curves: Curves, bases: list[Basis], gain_a_curve: float = 0.0) -> Smoother:
+    """The best of `bases`, grown while that pays. Of many curves, a sample is fitted."""
+    complete = not curves.is_ragged and (curves.counts == curves.grid.size).mean() > 0.95
+    most = SEARCH_CURVES[0] if complete else max(SEARCH_CURVES[1], 3000 // curves.counts.mean())
+    some = curves[:: int(-(-len(curves) // most))]
+
+    def best_of(candidates: Iterable[Basis]) -> Smoother:
+        return max((fit_smoother(some, basis) for basis in candidates), key=lambda f: f.evidence)
+
+    best, steps = best_of(bases), 1
+    first = best.basis
+    while steps <= len(best.basis.larger):
+        grown = fit_smoother(some, best.basis.grown(steps))
+        if grown.evidence > best.evidence + max(CLEAR_GAIN, gain_a_curve * len(some)):
+            best, steps = grown, 1
+        elif steps < 3 and 8 * grown.basis.size < np.median(some.counts):
+            steps += 1  # a fine ripple is invisible at the next size too
+        else:
+            break
+    if len(bases) > 1 and best.basis is not first:
+        sizes = (best.basis.size, *best.basis.larger)
+        best = best_of(Basis.build(b.axis, b.low, b.high, b.kind, sizes) for b in bases)
+    return best
+
+
+@kernel
+def _log_posterior(table: Array, theta: Array, out: Array) -> None:
+    terms, settings = matrix(table, 0), vector(table, 1)
+    lam, precision = np.exp(2 * (theta[1] - theta[0])), np.exp(-2 * theta[1])
+    log_det, squares, slope = 0.0, settings[0], 0.0
+    for j in range(terms.shape[1]):
+        kept = 1 / (1 + lam * terms[0, j])
+        lost = lam * terms[0, j] * kept
+        log_det -= terms[1, j] * log(lost)
+        squares += terms[2, j] * lost
+        slope += kept * (precision * terms[2, j] * lost - terms[1, j])
+    out[0], out[1] = slope, precision * squares - settings[1] - slope
+    out[2] = -0.5 * (log_det + precision * squares) - settings[1] * theta[1]
+    for i in range(2):
+        pull = settings[4 + i] * (settings[2 + i] - theta[i])
+        out[i] += pull
+        out[2] -= 0.5 * pull * (settings[2 + i] - theta[i])
+
+
+def _entry(address: int, theta: Array, out: Array) -> None:
+    _log_posterior(numba.carray(pointer(address), (2, 3), np.int64), theta, out)

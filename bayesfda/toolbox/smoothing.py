@@ -1,0 +1,192 @@
+"""smooth: each curve's posterior under a roughness penalty."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from bayesfda.arrays import Array
+from bayesfda.bases import Basis, BasisKind
+from bayesfda.components.roughness import POOLED_CURVES, Smoother, search_smoother
+from bayesfda.components.whitening import Part, Whitened
+from bayesfda.data.curves import Curves
+from bayesfda.data.sources import as_curves
+from bayesfda.engines.options import Options
+from bayesfda.fit import Run
+from bayesfda.messages import check_choice, check_whole
+from bayesfda.posterior.diagnostics import checked
+from bayesfda.runtime import job
+from bayesfda.terms.spline import sizes_to_try, span_of
+from bayesfda.toolbox.fpca import PrincipalComponents, fpca
+from bayesfda.toolbox.result import Result, Seed, labels_of
+from bayesfda.toolbox.sampling import normal_draws, sample
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LADDER = (20, 40, 80, 160, 320, 640)
+ORDERS = (2, 3, 4)
+MIXED_DRAWS = 64  # of the smoothness, over which a band's moments are averaged
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothCurves(Result):
+    """What `smooth` returns."""
+
+    smoother: Smoother
+
+    def notes(self) -> list[str]:
+        basis = self.smoother.basis
+        kind = basis.kind
+        functions = f"{kind.basis} functions"
+        functions += "" if kind.basis == "fourier" else f" of degree {kind.degree}"
+        penalty = "harmonic acceleration" if kind.penalty == "harmonic" else f"order {kind.order}"
+        period = f", period {basis.high - basis.low:g}" if kind.periodic else ""
+        return [
+            f"{len(self.ids)} curves smoothed by {basis.size} {functions}{period}; penalty: {penalty}."
+        ]
+
+    def curves(
+        self,
+        at: Any = None,
+        deriv: int = 0,
+        prob: float = 0.95,
+        simultaneous: bool = False,
+        draws: bool = False,
+    ) -> xr.Dataset:
+        """A Band over `curve` and `t` of the curves without noise, or of a derivative."""
+        fit, times = self.smoother, self._times(at, self.smoother.basis.kind.periodic)
+        B = fit.basis(times, check_whole("deriv", deriv, 0, 7))
+        mean = B @ fit.mean + (0 if deriv else fit.level)
+        sigmas = self.run.scalars["sigma"]
+        lams = (sigmas / self.run.scalars["tau"]) ** 2 * _tau_unit(fit.basis)
+        some = np.argsort(lams)[
+            ((np.arange(MIXED_DRAWS) + 0.5) * lams.size / MIXED_DRAWS).astype(int)
+        ]
+        standard = np.log(lams[some]) - np.log(lams[some]).mean()
+        standard /= standard.std() + 1e-9
+        variance = np.mean(sigmas**2)
+
+        def moments(rows: slice) -> tuple[Array, Array]:
+            means, sds = np.empty((2, rows.stop - rows.start, times.size))
+            for found in fit.batches(self.data[rows]):
+                gains, functions = found.gains(lams[some, None, None]), found.V.mT @ B.T
+                gain, drift = gains.mean(axis=0), np.tensordot(standard, gains, 1) / MIXED_DRAWS
+                shared = (found.V.mT * fit.precision) @ fit.mean_root * gain[..., None]
+                common = ((shared.mT @ functions) ** 2).sum(axis=1, keepdims=True)
+                common += variance * gain[:, None] @ functions**2
+                means[found.batch.rows] = (found.scores * gain[:, None]) @ functions + mean
+                moved = (found.scores * drift[:, None]) @ functions
+                sds[found.batch.rows] = np.sqrt(moved * moved + common)
+            return means, sds
+
+        def compute(rows: slice) -> Array:
+            rng = np.random.default_rng(self.run.seed)
+            shift = rng.standard_normal((lams.size, fit.mean_root.shape[1])) @ fit.mean_root.T
+            values = normal_draws(self.run.seed, rows, (lams.size, fit.basis.size))
+            for found in fit.batches(self.data[rows]):
+                gains = found.gains(lams[:, None, None]).transpose(1, 0, 2)[:, None]
+                scores = found.scores[:, :, None] - (shift @ found.batch.gram @ found.V)[:, None]
+                noise = values[found.batch.rows] * sigmas[:, None] * np.sqrt(gains)
+                values[found.batch.rows] = (scores * gains + noise) @ found.V.mT[:, None] + shift
+            return B @ values.mT + mean[:, None]
+
+        quantity = self._quantity({"curve": self.ids, "t": times}, compute, moments)
+        return quantity.band(prob, simultaneous, draws)
+
+    @cached_property
+    def _population(self) -> PrincipalComponents:
+        basis = self.smoother.basis
+        period = basis.high - basis.low if basis.kind.periodic else None
+        method = "nuts" if self.method == "nuts" else "advi"
+        options: dict[str, Any] = {"basis": basis.kind.basis, "period": period}
+        return fpca(self.data, 1, method, seed=self.run.seed, **options)
+
+    def mean(self, at: Any = None, deriv: int = 0, **band: Any) -> xr.Dataset:
+        """A Band over `t` of the population's mean function. It fits `fpca`, once."""
+        return self._population.mean(at, deriv, **band)
+
+    def cov(self, at: Any = None, **band: Any) -> xr.Dataset:
+        """A Band over `s` and `t` of the population's covariance function, without the noise."""
+        return self._population.cov(at, **band)
+
+    def plot(self, kind: str = "curves", most: int = 6) -> "Figure":
+        """`most` of the "curves" with velocity and acceleration, or the "mean" and covariance."""
+        from bayesfda.plots.components import plot_moments, plot_smooth
+
+        check_choice("kind", kind, ("curves", "mean"))
+        if kind == "mean":
+            return plot_moments(self.data, self.mean(), self.cov())
+        rows = np.linspace(0, len(self.ids) - 1, min(check_whole("most", most, 1), len(self.ids)))
+        shown = self.data[rows.round().astype(int)]
+        some = replace(self, samples=shown.samples, ids=labels_of(shown))
+        times, degree = np.linspace(*self.data.domain, 401), self.smoother.basis.kind.degree
+        return plot_smooth(shown, [some.curves(times, d) for d in range(min(degree, 2) + 1)])
+
+
+def _tau_unit(basis: Basis) -> float:
+    """With it, tau is the sd of the penalised part of a curve."""
+    return float((1 / basis.roughness[basis.roughness > 0]).sum()) or 1.0
+
+
+def smooth(
+    X: Curves,
+    basis: str = "bspline",
+    method: str = "nuts",
+    seed: Seed = None,
+    *,
+    k: int | None = None,
+    degree: int = 5,
+    order: int | None = None,
+    penalty: str | None = None,
+    period: float | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    progress: bool | None = None,
+) -> SmoothCurves:
+    """Smooth each curve: y_i(t) = mean(t) + f_i(t) + noise, with a roughness penalty on each f_i.
+
+    The curves share one smoothness `tau` and one noise sd `sigma`, which are sampled ("nuts",
+    "advi") or estimated ("reml"). `basis` is "bspline", "cyclic" or "fourier". The size `k` and
+    the penalty's `order` are chosen by marginal likelihood; for "fourier" the penalty is the
+    harmonic acceleration unless an order is given.
+
+    >>> import bayesfda as bf
+    >>> t = np.linspace(0, 10, 200)
+    >>> y = np.random.default_rng(0).normal(np.sin(t), 0.01)
+    >>> velocity = bf.smooth(bf.Curves(y, t), seed=1).curves(at=[np.pi], deriv=1)
+    >>> round(velocity["mean"].item(), 1)
+    -1.0
+    """
+    check_choice("method", method, ("nuts", "advi", "reml"))
+    curves, options, rng = as_curves(X), Options(method, draws, chains), np.random.default_rng(seed)
+    penalty = penalty or ("harmonic" if basis == "fourier" and order is None else "difference")
+    orders = [o for o in ORDERS if o <= check_whole("degree", degree, 1, 7)] or [1]
+    bases = []
+    for own in [order or 2] if order is not None or penalty == "harmonic" else orders:
+        kind = BasisKind(basis, degree, penalty, own)
+        sizes = sizes_to_try(k, kind, LADDER, curves.grid.size)
+        bases.append(Basis.build("t", *span_of("t", *curves.domain, kind, period), kind, sizes))
+    if curves.counts.max() < 3 and len(curves) < POOLED_CURVES:
+        raise ValueError("Smoothing needs a curve with 3 readings, or several curves to pool.")
+    with job(progress=progress):
+        fit = search_smoother(curves, bases)
+        if fit.curves < len(curves):
+            fit = fit.with_mean(fit.batches(curves))[0]
+        spectrum = fit.spectrum(fit.batches(curves))
+        lam, variance, _ = spectrum.best()
+        scale = np.log([np.sqrt(_tau_unit(fit.basis)), 1.0])
+        logs = np.tile(0.5 * np.log([variance / lam, variance]), (options.count, 1))
+        run = Run(method, chains, options.count, int(rng.integers(2**32)))
+        if method != "reml":
+            likelihood = spectrum.likelihood(np.log([fit.unit, 0.3 * fit.unit]) - scale)
+            density = Whitened(likelihood, [Part(2)], logs[0], np.zeros(0), np.full(2, 1e-3))
+            density.move_to_mode()
+            density.is_cheap = True
+            points, run = sample(density, options, rng)
+            logs = density.parameters(points)[1]
+    run.scalars.update(zip(("tau", "sigma"), np.exp(logs + scale).T, strict=True))
+    fit = replace(fit, lam=lam, variance=variance)
+    return SmoothCurves(checked(run), curves.samples, labels_of(curves), fit)
