@@ -1,0 +1,109 @@
+"""Replicates on joblib's processes or on a Dask cluster, and what to do when a worker dies."""
+
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bayesfda.study.plan import Plan, Task
+from bayesfda.study.replicate import Records, failed, run_replicate
+
+type Results = Generator[tuple[Task, Records]]
+type Pool = Callable[[Plan, Iterable[Task]], Results]
+
+LONE_ATTEMPTS = 2
+TASKS_A_THREAD = 3  # in flight on a cluster
+
+
+class WorkerDied(Exception):
+    """The pool lost a worker, and with it the tasks that had not come back."""
+
+
+def local(workers: int, plan: Plan, tasks: Iterable[Task]) -> Results:
+    """On joblib's processes, or with one worker in this process."""
+    from joblib import Parallel, delayed, parallel_config
+
+    with parallel_config("loky", inner_max_num_threads=1):
+        pool = Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+    try:
+        yield from pool(delayed(run_replicate)(plan.only(task.scenario), task) for task in tasks)
+    except BrokenProcessPool as error:
+        if "Terminated" not in type(error).__name__:
+            raise ValueError(
+                "The workers cannot load the scenarios or methods. Define them in the running "
+                "script or in a module that can be imported, or use workers=1."
+            ) from error
+        raise WorkerDied from error
+
+
+def on_cluster(client: Any, plan: Plan, tasks: Iterable[Task]) -> Results:
+    """Dask itself reruns a dead worker's tasks, and gives up on one that sees several die."""
+    from distributed import KilledWorker, as_completed
+
+    waiting, running, pending = iter(tasks), set[Any](), as_completed(loop=client.loop)
+    try:
+        while True:
+            # Counted anew each time, since a cluster may grow.
+            room = TASKS_A_THREAD * max(sum(client.nthreads().values()), 1) - len(running)
+            for task in itertools.islice(waiting, max(room, 0)):
+                future = client.submit(_Job(plan.only(task.scenario), task), pure=False)
+                running.add(future)
+                pending.add(future)
+            if not running:
+                return
+            for future in pending.next_batch():
+                running.remove(future)
+                yield future.result()
+    except KilledWorker as error:
+        raise WorkerDied from error
+    finally:
+        if running and client.status == "running":
+            client.cancel(list(running))
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """A call whose arguments Dask does not look into."""
+
+    plan: Plan
+    task: Task
+
+    def __call__(self) -> tuple[Task, Records]:
+        return run_replicate(self.plan, self.task)
+
+
+def completed(pool: Pool, plan: Plan, tasks: Iterator[Task]) -> Results:
+    """Each task's records, once. Those in flight when a worker dies are run again, one by one."""
+    in_flight: dict[Task, None] = {}
+
+    def handed_out() -> Iterator[Task]:
+        for task in tasks:
+            in_flight[task] = None
+            yield task
+
+    is_done = False
+    while not is_done:
+        with suppress(WorkerDied), closing(pool(plan, handed_out())) as results:
+            for task, records in results:
+                del in_flight[task]
+                yield task, records
+            is_done = True
+        for task in list(in_flight):
+            del in_flight[task]
+            yield task, _alone(pool, plan, task)
+
+
+def _alone(pool: Pool, plan: Plan, task: Task) -> Records:
+    """Each method by itself, so that one that kills its worker is the only one to fail."""
+    records: Records = {}
+    for name, method in plan.methods.items():
+        single = replace(plan, methods={name: method})
+        found = failed(single, "WorkerDied: the fit crashed its worker, or used up the memory.")
+        for _ in range(LONE_ATTEMPTS):
+            with suppress(WorkerDied):
+                ((_, found),) = pool(single, [task])
+                break
+        records |= found
+    return records
