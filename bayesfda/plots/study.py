@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize, TwoSlopeNorm
+from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -54,7 +54,7 @@ def plot(
             ax.axhspan(line - 0.5, line + 0.5, color="0.95", lw=0, zorder=0)
         if measure in ("coverage", "simultaneous"):
             _draw_nominal(ax.axvline, result)
-            ax.set_xlim(right=min(ax.get_xlim()[1], 1.005))
+            ax.set_xlim(_up_to_one(*ax.get_xlim()))
         elif 0 < 20 * rows[measure].min() < rows[measure].max():
             ax.set_xscale("log")
         label(ax, _title(measure), "", "")
@@ -101,12 +101,10 @@ def plot_pointwise(
             label(ax, title, shown[0], measure.replace("_", " "))
     about = f"Pointwise {measure.replace('_', ' ')} of {found.attrs['target']}. "
     if scale:
-        bar = figure.colorbar(mesh, ax=figure.axes, aspect=20 * rows**0.5)
+        extend = "min" if measure == "coverage" else "neither"
+        bar = figure.colorbar(mesh, ax=figure.axes, aspect=20 * rows**0.5, extend=extend)
         bar.ax.tick_params(labelsize=8)
-        if measure == "coverage":
-            low, prob = scale["norm"].vmin, found.attrs["prob"]
-            bar.set_ticks([low, (low + prob) / 2, prob, 1])
-        _annotate(figure, result, about + "Grey: never within the data.", [])
+        _annotate(figure, result, about + "Any grey cell was never within the data.", [])
     else:
         methods = whole(result)["estimator"].values.tolist()
         _annotate(figure, result, about + "Shading spans two Monte Carlo errors.", methods)
@@ -167,6 +165,10 @@ def _look(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 
+def _up_to_one(low: float, high: float) -> tuple[float, float]:
+    return low, min(high, 1 + 0.03 * (1 - low))
+
+
 def _draw_nominal(line: Any, result: xr.Dataset) -> None:
     line(result.attrs["prob"], color=INK, lw=0.8, ls="--", gid="nominal")
 
@@ -183,7 +185,7 @@ def _draw_along(ax: Axes, part: xr.Dataset, measure: str, axis: str, methods: li
             ax.errorbar([plain(value, 10) for value in x], y, reach, ls="", lw=1, ms=4, **look)
     if measure == "coverage":
         _draw_nominal(ax.axhline, part)
-        ax.set_ylim(top=min(ax.get_ylim()[1], 1.005))
+        ax.set_ylim(_up_to_one(*ax.get_ylim()))
 
 
 def _colour_scale(found: xr.Dataset, measure: str) -> dict[str, Any]:
@@ -191,8 +193,11 @@ def _colour_scale(found: xr.Dataset, measure: str) -> dict[str, Any]:
     low, high = found[measure].min().item(), found[measure].max().item()
     if measure == "coverage":
         prob = found.attrs["prob"]
-        floor = min(np.floor(10 * low) / 10, max(prob - 0.15, 0))
-        return {"cmap": "RdBu", "norm": TwoSlopeNorm(prob, floor, 1)}
+        floor = max(prob - 0.25, 0)
+        white = (prob - floor) / (1 - floor)
+        stops = [(0, "#67001F"), (white / 2, "#E0704F"), (white, "white"), (1, "#92C5DE")]
+        cmap = LinearSegmentedColormap.from_list("coverage", stops)
+        return {"cmap": cmap, "norm": Normalize(floor, 1)}
     if measure == "bias":
         return {"cmap": "RdBu_r", "norm": Normalize(-max(-low, high), max(-low, high))}
     return {"cmap": "viridis", "norm": Normalize(0, high)}

@@ -46,7 +46,7 @@ def run(
 
     >>> result = run("linear", ["reml", "gcv"], replicates=3, workers=1)
     >>> dict(result["coverage"].sizes)
-    {'scenario': 1, 'method': 2, 'target': 4}
+    {'scenario': 1, 'estimator': 2, 'target': 4}
     """
     plan = Plan.of(scenarios, methods, seed, prob)
     return _execute(plan, replicates, level, _pool(workers, client), checkpoint, progress)

@@ -156,16 +156,19 @@ class Tally:
         methods = list(self.plan.methods)
         sizes = [int(np.prod([len(a) for a in axes.values()])) for axes in self.axes.values()]
         values, start = np.full((2, len(POINTWISE), len(methods), sum(sizes)), np.nan), 0
+        fits = np.zeros(values.shape[2:], dtype=int)
         for (scenario, target), size in zip(self.axes, sizes, strict=True):
             for index, method in enumerate(methods):
                 if (key := (scenario, method, target)) in self.cells:
                     values[:, :, index, start : start + size] = self.cells[key].result()
+                    fits[index, start : start + size] = self.cells[key].count[-1]
             start += size
         variables = {
             f"pointwise_{name}{suffix}": (("estimator", "cell"), values[side, index])
             for index, name in enumerate(POINTWISE)
             for side, suffix in enumerate(("", "_se"))
         }
+        variables["pointwise_fits"] = ("estimator", "cell"), fits
         owners = np.repeat(np.array(list(self.axes), dtype=str).reshape(-1, 2), sizes, axis=0)
         coords = {"cell_scenario": ("cell", owners[:, 0]), "cell_target": ("cell", owners[:, 1])}
         return xr.Dataset(variables, coords)

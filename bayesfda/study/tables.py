@@ -69,7 +69,8 @@ def problems(result: xr.Dataset) -> pd.DataFrame:
 def pointwise(result: xr.Dataset, target: str | None = None) -> xr.Dataset:
     """A target's `coverage`, `width`, `bias` and `squared_error` at each point of its own axes.
 
-    Each has its Monte Carlo error, as `coverage_se`. By default the target is the last with axes.
+    Each has its Monte Carlo error, as `coverage_se`, from that many `fits`. By default the target
+    is the last that has axes.
     """
     result = whole(result)
     grids = _over(result["grid"], "scenario", "target")

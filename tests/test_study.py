@@ -1,0 +1,303 @@
+"""Studies, checked on the t interval and the t test, whose behaviour is known exactly."""
+
+import argparse
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import warnings
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import special, stats
+
+import bayesfda as bf
+from bayesfda.study.command import add_command
+from bayesfda.study.summary import median, uniformity
+
+N, GRID = 8, np.linspace(0, 1, 3)
+run = partial(bf.study.run, workers=1, progress=False)
+ignore_failures = pytest.mark.filterwarnings("ignore:.*fits failed")
+
+
+def normal(seed, shift=0.0):
+    """N rows of three independent standard normal columns."""
+    y = np.random.default_rng(seed).normal(shift, 1, (N, GRID.size))
+    return bf.simulate.Simulation(
+        {"y": y, "seed": np.full(N, seed)},
+        np.full(y.shape, shift),
+        effects={"mu": xr.DataArray(np.full(GRID.size, shift), {"t": GRID})},
+        nulls={("mu", "zero"): shift == 0},
+        axes={"t": GRID},
+    )
+
+
+class Student:
+    """t intervals. The simultaneous ones are Sidak's, which are exact here."""
+
+    def __init__(self, data):
+        self.mean, self.se = data["y"].mean(axis=0), data["y"].std(axis=0, ddof=1) / np.sqrt(N)
+
+    def effect(self, label, at, prob=0.95, simultaneous=False):
+        prob **= 1 / GRID.size if simultaneous else 1
+        reach = special.stdtrit(N - 1, (1 + prob) / 2) * self.se
+        return {"mean": self.mean, "lower": self.mean - reach, "upper": self.mean + reach}
+
+    def predict(self, data, prob=0.95, simultaneous=False):
+        band = self.effect("mu", None, prob, simultaneous)
+        return {name: np.tile(values, (N, 1)) for name, values in band.items()}
+
+    def test(self, label, null):
+        return SimpleNamespace(p=2 * special.stdtr(N - 1, -abs(self.mean[0] / self.se[0])))
+
+
+def sample_mean(data):
+    return lambda new: np.tile(data["y"].mean(axis=0), (len(new["y"]), 1))
+
+
+def moody(data):
+    if data["seed"][0] % 4 == 0:
+        raise ArithmeticError("not today")
+    if data["seed"][0] % 4 == 1:
+        warnings.warn("doubtful", stacklevel=1)
+    return Student(data)
+
+
+def logged(data, log, kill_at=None):
+    """Note each call. Kill the process at one of them, unless a file says that was done."""
+    with open(log, "a") as file:
+        print(data["seed"][0], file=file)
+    flag = Path(f"{log}.killed")
+    if kill_at and len(Path(log).read_text().split()) >= kill_at and not flag.exists():
+        flag.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return Student(data)
+
+
+def assert_same(first, second):
+    timings = ["seconds", "seconds_se"]
+    xr.testing.assert_identical(first.drop_vars(timings), second.drop_vars(timings))
+
+
+@pytest.fixture(scope="module")
+def known():
+    scenarios = bf.study.grid(normal, shift=[0.0, 0.8])
+    return run(scenarios, {"t": Student, "plain": sample_mean}, 500, prob=0.8, level=0.1)
+
+
+def test_measures_match_their_closed_forms(known):
+    found = known.sel(scenario="shift=0.0", estimator="t", target="mu", test="mu is zero")
+    mean_sd = np.sqrt(2 / (N - 1)) * special.gamma(N / 2) / special.gamma((N - 1) / 2)
+    error = stats.chi(3, scale=1 / np.sqrt(3 * N))
+    expected = {
+        "coverage": (0.8, np.sqrt(0.16 / 3)),
+        "simultaneous": (0.8, 0.4),
+        "size": (0.1, 0.3),
+        "bias": (0, 1 / np.sqrt(3 * N)),
+        "error": (error.mean(), error.std()),
+        "width": 2 * stats.t.ppf(0.9, N - 1) * np.sqrt([mean_sd**2, (1 - mean_sd**2) / 3]) / N**0.5,
+    }
+    for name, (value, sd) in expected.items():
+        assert found[name].item() == pytest.approx(value, abs=4 * sd / np.sqrt(500)), name
+        assert found[f"{name}_se"].item() == pytest.approx(sd / np.sqrt(500), rel=0.25), name
+    assert abs(found["median_error"] - error.median()) < 4 * found["median_error_se"]
+    tests = bf.study.rejections(known).loc["shift=0.8", "t", "mu is zero"]
+    power = stats.ncf.sf(stats.f.isf(0.1, 1, N - 1), 1, N - 1, N * 0.8**2)
+    assert tests["power"] == pytest.approx(power, abs=4 * tests["power_se"])
+    assert np.isnan(tests["size"])
+    along = bf.study.pointwise(known, "mu").sel(estimator="t")
+    assert along["coverage"].dims == ("scenario", "t") and (along["fits"] == 500).all()
+    assert abs(along["coverage"] - 0.8).max() < 4 * 0.4 / np.sqrt(500)
+    assert abs(along["squared_error"] - 1 / N).max() < 4 * np.sqrt(2 / 500) / N
+
+
+def test_plain_predictions_get_an_error_but_no_coverage(known):
+    rows = bf.study.table(known).loc["shift=0.0"]
+    assert list(rows.index) == [("t", "train"), ("t", "mu"), ("plain", "train")]
+    assert np.isnan(rows.loc[("plain", "train"), "coverage"])
+    assert rows["error"].to_numpy() == pytest.approx(rows["error"].iloc[0])
+    assert len(bf.study.table(known.sel(estimator="t", target="mu"), "median_error")) == 2
+
+
+def test_the_median_has_its_known_error():
+    found = median(np.random.default_rng(0).standard_normal(100_000))[1]
+    assert found == pytest.approx(np.sqrt(np.pi / 2 / 100_000), rel=4 / 100_000**0.25)
+
+
+def test_the_result_survives_netcdf_and_plots(known, tmp_path):
+    known.to_netcdf(tmp_path / "study.nc")
+    loaded = xr.load_dataset(tmp_path / "study.nc")
+    assert bf.study.table(loaded).equals(bf.study.table(known))
+    assert len(bf.study.plot(loaded).axes) == 4
+    assert len(bf.study.plot_pointwise(loaded, "mu").axes) == 2
+    plt.close("all")
+
+
+def test_failures_and_warnings_are_counted_and_shown():
+    methods = {"moody": moody, "nan": lambda data: lambda new: np.nan * new["y"], "t": Student}
+    with pytest.warns(bf.ConvergenceWarning, match="15 of 36 fits failed.*not today"):
+        result = run(normal, methods, 12)
+    found = bf.study.problems(result).loc["normal"]
+    assert found[["failed", "warned"]].values.tolist() == [[3, 3], [12, 0]]
+    assert "doubtful" in found.loc["moody", "first_warning"]
+    assert "not finite" in found.loc["nan", "first_failure"]
+    assert bf.study.table(result)["fits"].tolist() == [9, 9, 0, 12, 12]
+
+
+@ignore_failures
+def test_a_study_in_which_all_fails_still_has_a_table():
+    result = run(normal, lambda data: 1 / 0, 2)
+    assert bf.study.table(result)["failed"].tolist() == [2]
+    assert bf.study.rejections(result).empty
+
+
+def test_scenarios_do_not_depend_on_each_other():
+    alone, both = run({"b": normal}, Student, 5), run({"a": normal, "b": normal}, Student, 5)
+    xr.testing.assert_equal(alone["errors"], both["errors"].sel(scenario=["b"]))
+    assert not np.array_equal(*both["errors"])
+
+
+def test_a_killed_study_resumes(tmp_path):
+    log, path = str(tmp_path / "log"), str(tmp_path / "study.sqlite")
+    call = f"run(normal, partial(logged, log={log!r}, kill_at=6), 10, checkpoint={path!r})"
+    script = f"from test_study import *; {call}"
+    killed = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    assert killed.returncode == -signal.SIGKILL
+    resumed = run(normal, partial(logged, log=log, kill_at=6), 10, checkpoint=path)
+    assert sorted(Counter(Path(log).read_text().split()).values()) == [1] * 9 + [2]
+    assert_same(resumed, run(normal, {"logged": Student}, 10))
+
+
+def test_only_the_number_of_replicates_may_change(tmp_path):
+    def scaled(factor):
+        return {"m": lambda data: lambda new: factor * new["y"]}
+
+    again = partial(run, checkpoint=tmp_path / "study.sqlite")
+    again(normal, scaled(1), 4)
+    for count in (6, 3):
+        assert_same(again(normal, scaled(1), count), run(normal, scaled(1), count))
+    for change, what in [
+        ({"methods": scaled(2)}, "method 'm'"),
+        ({"methods": {"m": sample_mean}}, "method 'm'"),
+        ({"scenarios": partial(normal, shift=1.0)}, "scenario 'normal'"),
+        ({"seed": 1}, "seed"),
+        ({"prob": 0.9}, "prob"),
+    ]:
+        with pytest.raises(ValueError, match=f"different study: it differs in {what}"):
+            again(**{"scenarios": normal, "methods": scaled(1), **change})
+
+
+def test_other_files_are_left_alone(tmp_path):
+    (tmp_path / "notes").write_text("not a database\n" * 20)
+    with sqlite3.connect(tmp_path / "other") as other:
+        other.execute("CREATE TABLE mine (x)")
+    other.close()
+    for path in (tmp_path / "notes", tmp_path / "other"):
+        before = path.read_bytes()
+        with pytest.raises(OSError, match="as a checkpoint"):
+            run(normal, Student, 2, checkpoint=path)
+        assert path.read_bytes() == before
+
+
+@ignore_failures
+def test_processes_agree_and_survive_a_killed_worker(tmp_path):
+    methods = {"moody": moody, "t": partial(logged, log=tmp_path / "log", kill_at=5)}
+    parallel = run(normal, methods, 12, workers=2)
+    assert (tmp_path / "log.killed").exists()
+    assert_same(parallel, run(normal, methods, 12))
+
+
+@ignore_failures
+def test_a_fit_that_always_kills_its_worker_is_one_failure():
+    from bayesfda.study.plan import Plan, Task
+    from bayesfda.study.workers import WorkerDied, completed, local
+
+    def pool(plan, tasks):
+        for task in tasks:
+            if task.replicate == 1 and "bad" in plan.methods:
+                raise WorkerDied
+            yield from local(1, plan, [task])
+
+    plan = Plan.of(normal, {"bad": Student, "good": Student}, 0, 0.95)
+    found = list(completed(pool, plan, (Task("normal", r) for r in range(3))))
+    failures = [(t.replicate, m) for t, records in found for m in records if records[m].failure]
+    assert len(found) == 3 and failures == [(1, "bad")]
+
+
+def command(*words):
+    parser = argparse.ArgumentParser()
+    add_command(parser.add_subparsers())
+    options = parser.parse_args(["study", *map(str, words)])
+    options.run(options)
+    plt.close("all")
+
+
+@ignore_failures
+def test_dask_agrees_and_survives_a_killed_worker(tmp_path, capsys):
+    distributed = pytest.importorskip("distributed")
+    methods = {"moody": moody, "t": partial(logged, log=tmp_path / "log", kill_at=5)}
+    design = tmp_path / "design.py"
+    design.write_text("from test_study import *\nscenarios, methods = normal, Student\n")
+    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    local |= {"scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False}}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **local) as cluster:
+        with distributed.Client(cluster) as client:
+            found = run(normal, methods, 24, workers=None, client=client)
+        address = cluster.scheduler_address
+        command(design, "--replicates", 5, "--scheduler", address, "--out", tmp_path / "out")
+    assert (tmp_path / "log.killed").exists()
+    assert_same(found, run(normal, methods, 24))
+    assert_same(xr.load_dataset(tmp_path / "out/bayesfda-study.nc"), run(normal, Student, 5))
+    assert "mu is zero" in capsys.readouterr().out
+
+
+def test_models_and_the_map_of_coverage():
+    small = partial(bf.simulate.fgam, 40, points=30, test=10)
+    quick = {"method": "reml", "draws": 100, "chains": 1}
+    methods = {"af": quick, "lf": {"formula": "y ~ lf(X)", **quick}}
+    result = run(small, methods, 3)
+    assert result["target"].values.tolist() == ["train", "test", "new y", "af(X)"]
+    assert result["fits"].values.tolist() == [[[3, 3, 3, 3], [3, 3, 3, 0]]]
+    assert bf.study.pointwise(result)["coverage"].dims == ("scenario", "estimator", "x", "t")
+    assert bf.study.plot_pointwise(result).axes[0].get_ylabel() == "x"
+    plt.close("all")
+
+
+def test_the_test_of_uniformity_is_the_chi_squared():
+    ranks = np.random.default_rng(0).integers(0, 100, 300)
+    expected = stats.chisquare(np.bincount(ranks // 10)).pvalue
+    assert uniformity(1.0 * ranks, 99) == pytest.approx(expected)
+
+
+def test_the_command_imports_nothing_heavy():
+    script = "import sys, bayesfda.study.command; sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"scenarios": "fgan"}, "Did you mean 'fgam'"),
+        ({"scenarios": normal(0)}, "not called"),
+        ({"scenarios": lambda seed: {}}, "must return bf.simulate.Simulation"),
+        ({"scenarios": lambda seed: normal(np.random.default_rng().integers(2**32))}, "same seed"),
+        ({"scenarios": "s", "methods": "nut"}, "method is 'nut'"),
+        ({"scenarios": "s", "methods": "y ~ s(age)"}, "age"),
+        ({"methods": {"draws": 500}}, "Name each"),
+        ({"methods": {"m": {"seed": 1}}}, "sets a seed"),
+        ({"methods": None}, "A formula is needed"),
+        ({"replicates": 0}, "replicates is 0"),
+        ({"workers": 0}, "workers is 0"),
+        ({"client": "127.0.0.1:8786"}, "must be a dask"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        run(**{"scenarios": normal, "methods": Student, **arguments})
