@@ -1,6 +1,6 @@
 """Coverage of the default 95% bands for every kind of model, as a Markdown table.
 
-    python benchmarks/coverage.py [KIND ...] [--replicates 100] [--budget SECONDS] [--targets]
+    python benchmarks/coverage_table.py [KIND ...] [--replicates 100] [--budget SECONDS] [--targets]
 
 Kinds are the names in bf.simulate.KINDS, and may hold wildcards: 'curve-*'. Each kind and method
 has a checkpoint in --folder, so a run resumes, and a later one may add replicates. Checkpoints do
