@@ -27,7 +27,7 @@ def plot_canonical(fit: "Canonical") -> Figure:
     )
     bars.set(xlim=(0.5, pairs.size + 0.5), ylim=(0, 1))
     label(bars, "Canonical correlations", "pair (probability that it is real)", "correlation")
-    shown, variates = range(min(max(int((chances > 0.5).sum()), 1), PAIRS_SHOWN)), []
+    shown, variates = range(min(max(int((chances > 0.95).sum()), 1), PAIRS_SHOWN)), []
     for ax, side in zip(weights, "xy", strict=True):
         draw_zero(ax)
         functions = fit.weights(side)

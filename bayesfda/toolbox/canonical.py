@@ -147,7 +147,7 @@ class Canonical(Result):
         ]
 
     def plot(self) -> "Figure":
-        """The correlations, and the weights and variates of each pair that is likely real."""
+        """The correlations, the weights of the pairs that are clearly real, and the variates."""
         from bayesfda.plots.canonical import plot_canonical
 
         return plot_canonical(self)
