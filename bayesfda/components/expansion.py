@@ -1,5 +1,6 @@
 """Expansion: draws of a mean, of eigenfunctions with their variances, and of the noise."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from bayesfda.arrays import Array, Rows
 from bayesfda.bases import Basis
-from bayesfda.components.projection import Projection
+from bayesfda.components.noise import NoiseProfile
+from bayesfda.components.projection import Projection, project
 from bayesfda.data.curves import Curves
 from bayesfda.messages import ExtrapolationWarning, warn
 from bayesfda.native import kernel
@@ -36,11 +38,12 @@ class Expansion(Stored):
     functions: Array  # (draws, components, size)
     variances: Array  # (draws, components)
     noise: Array  # (draws,)
+    profile: NoiseProfile | None = None
 
     @classmethod
     def of_loadings(
         cls, basis: Basis, level: float, mean: Array, loadings: Array, noise: Array,
-        reference: Array | None = None,
+        reference: Array | None = None, profile: NoiseProfile | None = None,
     ) -> "Expansion":  # fmt: skip
         """From functions (draws, components, size) whose scores are standard normal.
 
@@ -55,7 +58,7 @@ class Expansion(Stored):
             reference = functions[0] * np.sign(values.max(axis=1) + values.min(axis=1))[:, None]
         flipped = np.einsum("smk,mk->sm", functions, reference @ inner) < 0
         functions[flipped] *= -1
-        return cls(basis, level, mean, functions, variances, noise)
+        return cls(basis, level, mean, functions, variances, noise, profile)
 
     def __len__(self) -> int:
         return len(self.noise)
@@ -72,7 +75,7 @@ class Expansion(Stored):
 
     def take(self, draws: Rows) -> "Expansion":
         parts = (self.mean, self.functions, self.variances, self.noise)
-        return Expansion(self.basis, self.level, *(part[draws] for part in parts))
+        return Expansion(self.basis, self.level, *(part[draws] for part in parts), self.profile)
 
     def thinned(self, most: int) -> "Expansion":
         return self.take(np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int))
@@ -102,8 +105,11 @@ class Expansion(Stored):
         left, right = (self.functions @ self.basis(times).T for times in (s, t))
         return ((left * self.variances[..., None]).mT @ right).transpose(1, 2, 0)
 
+    def batches(self, curves: Curves) -> Iterator[Projection]:
+        return project(curves, self.basis, self.level, self.profile)
+
     def scores(self, batch: Projection) -> Scores:
-        """For curves that were projected on `basis`, less `level`."""
+        """For one of `batches`."""
         sds = np.sqrt(self.variances)
         X = np.concatenate([self.functions * sds[..., None], self.mean[:, None]], axis=1)
         X /= self.noise[:, None, None]

@@ -6,7 +6,7 @@ the roughness diag(p); the penalty makes the fit to complete curves a smoother o
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -34,6 +34,8 @@ def pace_basis(
     points = np.median(curves.counts)
     most = max(30, min(points // 5, 100)) if _is_complete(curves) else 25
     size = min(int(np.clip(points // 2 + 3, 10, most)), curves.grid.size + 2)
+    if _is_complete(curves) and size > 10:  # a sharper cut between what is kept and what is not
+        kind = replace(kind or BasisKind(), order=3)
     return Basis.build("t", *(span or curves.domain), kind or BasisKind(), (max(size, least, 4),))
 
 

@@ -36,7 +36,9 @@ class Statistics:
 
     def __init__(self, curves: Curves, start: Smoother) -> None:
         self.start, self.basis = start, start.basis
-        self.batches = [b.less(start.mean) for b in project(curves, self.basis, start.level)]
+        self.batches = [
+            b.less(start.mean) for b in project(curves, self.basis, start.level, start.profile)
+        ]
         self.readings = sum(batch.readings for batch in self.batches)
         squares = sum(float(batch.squares.sum()) for batch in self.batches)
         self.unit = max(np.sqrt(max(squares, 0) / self.readings), 1e-6 * start.unit)
@@ -202,7 +204,9 @@ class Pilot:
             reference = self.expansion().functions[0]
         back = data.unit * data.to_basis.T
         parts = data.start.mean + mean @ back, loadings @ back, data.unit * np.exp(log_sigma)
-        return Expansion.of_loadings(data.basis, data.start.level, *parts, reference)
+        return Expansion.of_loadings(
+            data.basis, data.start.level, *parts, reference, data.start.profile
+        )
 
     def whitened(self) -> Whitened:
         """The density, centred on its mode and decorrelated."""
@@ -240,7 +244,7 @@ def find_pilot(curves: Curves, basis: Basis | None = None, least: int = 1) -> Pi
     some = curves[::step]
     best, spare = _choose_rank(_first_pilot(Statistics(some, start), some, least), some, least)
     while best.data.basis.larger and best.rank * best.data.basis.larger[0] <= MAX_COEFFICIENTS:
-        start = fit_smoother(some[:: 1 + len(some) // 200], best.data.basis.grown())
+        start = fit_smoother(some[:: 1 + len(some) // 200], best.data.basis.grown(), start.profile)
         grown = best.on(Statistics(some, start)).converged(1.0)
         # More curves can tell finer detail than the sample of them does.
         if grown.score < best.score + CLEAR_GAIN / step:

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesfda.arrays import Array
 from bayesfda.bases import Basis
+from bayesfda.components.noise import NoiseProfile
 from bayesfda.data.curves import Curves
 from bayesfda.runtime import chunks
 
@@ -59,14 +60,22 @@ class Projection:
 
 
 def project(
-    curves: Curves, basis: Basis, level: float = 0.0, weights: Array | None = None
+    curves: Curves,
+    basis: Basis,
+    level: float = 0.0,
+    profile: NoiseProfile | None = None,
+    weights: Array | None = None,
 ) -> Iterator[Projection]:
-    """The curves less `level`, in batches. `weights` has one entry for each reading."""
+    """The curves less `level`, in batches.
+
+    Readings are weighted by the inverse of the noise's `profile`, or each by its own `weights`.
+    """
     size, alone = basis.size, np.arange(len(curves))
+    by_time = 1 / profile(curves.grid) if profile else np.ones(curves.grid.size)
     if not curves.is_ragged and weights is None:
         complete = curves.counts == curves.grid.size
         if complete.any():
-            yield _project_complete(curves, alone[complete], basis, level)
+            yield _project_complete(curves, alone[complete], basis, level, by_time)
         alone = alone[~complete]
     if not alone.size:
         return
@@ -77,7 +86,9 @@ def project(
         own, columns, values = curves[rows].observations()
         used, columns = np.unique(columns, return_inverse=True)
         last = ends[rows[-1]]
-        scaled = np.ones(own.size) if weights is None else weights[last - own.size : last].copy()
+        scaled = (
+            by_time[used][columns] if weights is None else weights[last - own.size : last].copy()
+        )
         bands, linear = (
             np.zeros((rows.size, basis.overlaps[0].size)),
             np.zeros((rows.size, len(basis.rotation))),
@@ -90,12 +101,17 @@ def project(
         yield Projection(basis, rows[:, None], curves.counts[rows], bands, linear, squares[:, None])
 
 
-def _project_complete(curves: Curves, rows: Array, basis: Basis, level: float) -> Projection:
-    raw = basis.unrotated(curves.grid)
+def _project_complete(
+    curves: Curves, rows: Array, basis: Basis, level: float, weights: Array
+) -> Projection:
+    roots, is_weighted = np.sqrt(weights), (weights != 1).any()
+    raw = basis.unrotated(curves.grid) * roots[:, None]
     table = raw @ basis.rotation
     linear, squares = np.empty((rows.size, basis.size)), np.empty(rows.size)
     for part in chunks(rows.size, 50_000 // curves.grid.size + 8):
         values = curves.values[part if rows.size == len(curves) else rows[part]] - level
+        if is_weighted:
+            values *= roots
         linear[part], squares[part] = values @ table, np.einsum("it,it->i", values, values)
     bands, counts = (raw.T @ raw)[basis.overlaps], np.array([curves.grid.size])
     return Projection(basis, rows[None], counts, bands[None], linear[None], squares[None])

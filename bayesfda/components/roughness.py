@@ -15,6 +15,7 @@ import numpy as np
 
 from bayesfda.arrays import Array
 from bayesfda.bases import Basis
+from bayesfda.components.noise import NoiseProfile, learn_profile
 from bayesfda.components.projection import Projection, diagonalise, level_and_unit, project
 from bayesfda.components.whitening import Likelihood
 from bayesfda.data.curves import Curves
@@ -24,11 +25,11 @@ from bayesfda.stored import Stored
 
 POOLED_CURVES = 5  # fewer share no mean
 SEARCH_CURVES = (2000, 150)  # complete, and other
+PROFILE_ROUNDS = 3
 CLEAR_GAIN = 1.0
 NOISE_FLOOR = 1e-10  # a variance, as a share of the readings'
 WIDE = 100.0  # and the variance of a wide prior
 BIN = 0.05  # in log(p / h)
-LOG_SDS = np.array([5.0, 2.5])  # of the priors on log tau and log sigma
 
 
 class Spectrum(NamedTuple):
@@ -61,10 +62,13 @@ class Spectrum(NamedTuple):
         return float(np.exp(found)), float(noise[best]), -0.5 * float(loss[best])
 
     def likelihood(self, centre: Array) -> Likelihood:
-        """Of (log tau, log sigma), where lam = (sigma / tau)**2, with priors about `centre`."""
+        """Of (log tau, log sigma), where lam = (sigma / tau)**2, with half-Cauchy priors.
+
+        `centre` holds the logarithms of their scales.
+        """
         packet = Packet(2)
         packet.put(0, [self.ratios, self.counts, self.squares])
-        packet.put(1, [self.rest, self.readings, *centre, *LOG_SDS**-2.0])
+        packet.put(1, [self.rest, self.readings, *centre])
         return Likelihood(_entry, packet)
 
 
@@ -102,6 +106,7 @@ class Smoother(Stored):
     variance: float = 1.0
     evidence: float = -np.inf
     curves: int = 0  # to which the mean was fitted
+    profile: NoiseProfile | None = None
 
     def directions(self, batch: Projection) -> Directions:
         batch = batch.less(self.mean)
@@ -109,7 +114,7 @@ class Smoother(Stored):
         return Directions(batch, V, h, p, batch.linear @ V)
 
     def batches(self, curves: Curves) -> Iterable[Directions]:
-        return map(self.directions, project(curves, self.basis, self.level))
+        return map(self.directions, project(curves, self.basis, self.level, self.profile))
 
     @property
     def precision(self) -> Array:
@@ -168,12 +173,12 @@ class Smoother(Stored):
         return replace(self, mean=mean, mean_root=V * np.sqrt(gains * self.variance)), occam
 
 
-def fit_smoother(curves: Curves, basis: Basis) -> Smoother:
+def fit_smoother(curves: Curves, basis: Basis, profile: NoiseProfile | None = None) -> Smoother:
     """Fit the smoothness, the noise, the ridge and the mean in turn."""
     (level, unit), free = level_and_unit(curves), basis.roughness == 0
-    projections, pooled = list(project(curves, basis, level)), len(curves) >= POOLED_CURVES
+    projections, pooled = list(project(curves, basis, level, profile)), len(curves) >= POOLED_CURVES
     fit = Smoother(basis, level, unit, np.zeros(basis.size), np.zeros((basis.size, 0)), 0.01 * free)
-    fit, occam = replace(fit, curves=len(curves)), 0.0
+    fit, occam = replace(fit, curves=len(curves), profile=profile), 0.0
     for last in (False, False, True):
         batches = [fit.directions(batch) for batch in projections]
         lam, variance, evidence = fit.spectrum(batches).best()
@@ -214,6 +219,14 @@ def search_smoother(curves: Curves, bases: list[Basis], gain_a_curve: float = 0.
     if len(bases) > 1 and best.basis is not first:
         sizes = (best.basis.size, *best.basis.larger)
         best = best_of(Basis.build(b.axis, b.low, b.high, b.kind, sizes) for b in bases)
+    for _ in range(PROFILE_ROUNDS):
+        fits = (
+            (d.batch.rows, d.departures(best.lam) + best.mean, d.covariance(best.lam))
+            for d in best.batches(some)
+        )
+        if not (profile := learn_profile(some, best.basis, best.level, fits, best.profile)):
+            break
+        best = fit_smoother(some, best.basis, profile)
     return best
 
 
@@ -231,9 +244,9 @@ def _log_posterior(table: Array, theta: Array, out: Array) -> None:
     out[0], out[1] = slope, precision * squares - settings[1] - slope
     out[2] = -0.5 * (log_det + precision * squares) - settings[1] * theta[1]
     for i in range(2):
-        pull = settings[4 + i] * (settings[2 + i] - theta[i])
-        out[i] += pull
-        out[2] -= 0.5 * pull * (settings[2 + i] - theta[i])
+        ratio = np.exp(2 * (theta[i] - settings[2 + i]))
+        out[i] += (1 - ratio) / (1 + ratio)
+        out[2] += theta[i] - np.log1p(ratio)
 
 
 def _entry(address: int, theta: Array, out: Array) -> None:

@@ -13,6 +13,7 @@ from bayesfda.terms.functional import AdditiveFunctional, LinearFunctional
 from bayesfda.terms.linear import Linear
 from bayesfda.terms.process import GaussianProcess
 from bayesfda.terms.random import RandomEffect
+from bayesfda.terms.scores import ScoreTerm
 from bayesfda.terms.smooth import Smooth
 
 TERMS: dict[str, Callable[..., Term]] = {
@@ -20,6 +21,7 @@ TERMS: dict[str, Callable[..., Term]] = {
     "te": Smooth.learn,
     "lf": LinearFunctional.learn,
     "af": AdditiveFunctional.learn,
+    "fpc": ScoreTerm.learn,
     "re": RandomEffect.learn,
     "gp": GaussianProcess.learn,
     "car": ConditionalAutoregression.learn,

@@ -13,7 +13,6 @@ from bayesfda.bases import Basis, BasisKind
 from bayesfda.components.expansion import Expansion, Scores
 from bayesfda.components.pace import fit_pace, pace_basis
 from bayesfda.components.pilot import check_identified, default_basis, find_pilot
-from bayesfda.components.projection import project
 from bayesfda.data.curves import Curves
 from bayesfda.data.sources import as_curves
 from bayesfda.engines.options import Options
@@ -58,7 +57,7 @@ class PrincipalComponents(Result):
             f"The eigenvalues of components {pairs} are nearly tied, so the data fix the span of "
             "each pair far better than its two functions. Interpret each pair together."
         )
-        return [title, tied] if pairs else [title]
+        return [title, *(fit.profile.notes() if fit.profile else []), *([tied] if pairs else [])]
 
     @cached_property
     def ties(self) -> tuple[int, ...]:
@@ -119,9 +118,14 @@ class PrincipalComponents(Result):
         found = self._by_component(variances / variances.sum(axis=1, keepdims=True), band)
         return found.assign(upper=found["upper"].clip(max=1))
 
-    def noise(self, **band: Any) -> xr.Dataset:
-        """A Band of the noise's sd."""
-        return self._band({}, lambda _: self.expansion.noise[None].copy(), band)
+    def noise(self, at: Any = None, **band: Any) -> xr.Dataset:
+        """A Band of the noise's sd: its root mean square, or, with `at`, over `t`."""
+        fit = self.expansion
+        if at is None:
+            return self._band({}, lambda _: fit.noise[None].copy(), band)
+        times = self._basis_at(at, 0)[0]
+        sizes = np.sqrt(fit.profile(times)) if fit.profile else np.ones(times.size)
+        return self._band({"t": times}, lambda rows: sizes[rows, None] * fit.noise, band)
 
     def _curves(self, new: Any) -> Curves:
         return self.data if new is None else self.expansion.within_domain(as_curves(new, "new"))
@@ -129,7 +133,7 @@ class PrincipalComponents(Result):
     def _scores(self, curves: Curves, fit: Expansion, count: int) -> Iterator[tuple[Array, Scores]]:
         """Rows of `curves`, and their first `count` scores."""
         for part in chunks(len(curves), 1_000_000 // (len(fit) * fit.basis.size)):
-            for batch in project(curves[part], fit.basis, fit.level):
+            for batch in fit.batches(curves[part]):
                 mean, root = fit.scores(batch)
                 yield part.start + batch.rows, Scores(mean[..., :count], root[..., :count, :])
 

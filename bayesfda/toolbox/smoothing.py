@@ -45,7 +45,8 @@ class SmoothCurves(Result):
         penalty = "harmonic acceleration" if kind.penalty == "harmonic" else f"order {kind.order}"
         period = f", period {basis.high - basis.low:g}" if kind.periodic else ""
         return [
-            f"{len(self.ids)} curves smoothed by {basis.size} {functions}{period}; penalty: {penalty}."
+            f"{len(self.ids)} curves smoothed by {basis.size} {functions}{period}; penalty: {penalty}.",
+            *(self.smoother.profile.notes() if self.smoother.profile else []),
         ]
 
     def curves(
