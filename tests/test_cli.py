@@ -1,15 +1,20 @@
 """The command, as a user runs it."""
 
+import io
 import re
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
+import examples
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.image import imread
 
 import bayesfda as bf
-from bayesfda import cli, demo
+from bayesfda import cli, demo, report
 
 
 def run(*arguments, cwd=None):
@@ -25,6 +30,7 @@ def run(*arguments, cwd=None):
         ([], "demo"),
         (["--help"], "demo"),
         (["demo", "--help"], "--seed"),
+        (["fit", "--help"], "--family"),
         (["--version"], bf.__version__),
     ],
 )
@@ -83,3 +89,120 @@ def test_an_interrupt_leaves_no_traceback_and_no_file(tmp_path, monkeypatch, cap
     assert cli.main(["demo", "--out", str(tmp_path)]) == 130
     assert capsys.readouterr().err.strip() == "bayesfda: interrupted"
     assert not list(tmp_path.iterdir())
+
+
+QUICK = "--method reml --draws 50 --seed 1"
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    """wide.csv and long.csv in the working directory, and the wide table."""
+    monkeypatch.chdir(tmp_path)
+    wide = examples.table(60).rename(columns={"w": "age", "g": "sex"})
+    wide = wide.filter(regex="^(y|age|sex|X_.*)$").assign(id=[f"p{i}" for i in range(60)])
+    long = wide.melt(["id", "y", "age", "sex"], var_name="t", value_name="X")
+    wide.to_csv("wide.csv", index=False)
+    long.assign(t=long["t"].str[2:]).to_csv("long.csv", index=False)
+    return wide
+
+
+@pytest.fixture
+def command(capsys):
+    def run_line(line, status=0):
+        assert cli.main(shlex.split(line)) == status
+        output, error = capsys.readouterr()
+        return error if status else output
+
+    return run_line
+
+
+@pytest.fixture
+def unreported(monkeypatch):
+    monkeypatch.setattr(report, "write_report", lambda post, path: path.touch())
+
+
+def test_the_manual_s_commands(files, command):
+    manual = (Path(__file__).parents[1] / "docs" / "command-line.md").read_text(encoding="utf-8")
+    for line in "".join(re.findall(r"```sh\n(.*?)```", manual, re.S)).splitlines():
+        arguments, _, target = line.removeprefix("bayesfda").partition(" > ")
+        Path(target or "log").write_text(command(arguments))
+    post = bf.Model("y ~ lf(X) + s(age) + sex", files).fit(seed=1)
+    predicted, effects = pd.read_csv("predictions.csv"), pd.read_csv("results/effects.csv")
+    assert list(predicted) == ["id", "mean", "sd", "lower", "upper"]
+    assert list(predicted["id"]) == list(files["id"])
+    for table in (predicted, pd.read_csv("results/fitted.csv")):
+        np.testing.assert_allclose(table["lower"], post.predict()["lower"])
+    np.testing.assert_allclose(
+        effects.query("term == 'lf(X)'")["mean"], post.effect("lf(X)")["mean"]
+    )
+    np.testing.assert_allclose(pd.read_csv("results/summary.csv")["sd"], post.summary()["sd"])
+    assert "The sampler converged" in Path("results/report.html").read_text(encoding="utf-8")
+
+
+def test_predict_remembers_how_the_fitted_file_was_read(files, command, unreported):
+    long = pd.read_csv("long.csv").rename(columns={"id": "blätter", "t": "a"})
+    long = long.assign(b=long["a"] * 2, y=long["y"].fillna(0))
+    long.to_csv("odd.csv", index=False, encoding="cp1252", sep=":")
+    assert "--encoding cp1252" in command('fit "y ~ lf(X) + sex" odd.csv', status=1)
+    fit = f'fit "y ~ lf(X) + sex" odd.csv --encoding cp1252 --sep : {QUICK}'
+    assert "--t, from among a, b" in command(fit, status=1)
+    assert not Path("bayesfda-fit").exists()
+    assert "long, id 'blätter', t 'a'" in command(f"{fit} --t a")
+    one = long[long["blätter"] == "p7"].drop(columns="y")
+    one.assign(sex=one["sex"].str.upper()).to_csv(
+        "one.csv", index=False, encoding="cp1252", sep=":"
+    )
+    fitted = pd.read_csv("bayesfda-fit/fitted.csv")["mean"]
+    for name, expected in {"one.csv": fitted[7:8], "wide.csv": fitted}.items():
+        output = command(f"predict bayesfda-fit/fit.nc {name}")
+        np.testing.assert_allclose(pd.read_csv(io.StringIO(output))["mean"], expected)
+
+
+def test_a_second_fit_loses_nothing(files, command, unreported):
+    Path("summary.csv").write_text("mine")
+    for formula in ("y ~ age", "y ~ 1"):
+        command(f'fit "{formula}" wide.csv --out . {QUICK}')
+    assert Path("earlier-1/summary.csv").read_text() == "mine"
+    assert bf.load("earlier-2/fit.nc").formula == "y ~ age"
+    assert bf.load("fit.nc").formula == "y ~ 1"
+
+
+def test_no_cell_is_a_spreadsheet_s_formula(files, command, unreported):
+    table = files.rename(columns={"age": "=1+1"}).assign(
+        id="@" + files["id"], sex="+" + files["sex"]
+    )
+    table.to_csv("wide.csv", index=False)
+    command(f'fit "y ~ s(`=1+1`) + `=1+1` + sex" wide.csv --out . {QUICK}')
+    Path("new.csv").write_text(command("predict . wide.csv"))
+    for name in ("summary.csv", "effects.csv", "fitted.csv", "new.csv"):
+        assert not re.search(r'(^|,)"?[=+@]', Path(name).read_text(), re.MULTILINE)
+    assert "'=1+1" in pd.read_csv("effects.csv")
+
+
+def test_roles_and_classes(files, command, unreported):
+    files.assign(n=np.arange(60) % 5, Exposure=2.0).to_csv("counts.csv", index=False)
+    command(f'fit "n ~ 1" counts.csv --family poisson --offset "log(exposure)" --out a {QUICK}')
+    Path("new.csv").write_text("exposure\n1\n2\n")
+    mean = pd.read_csv(io.StringIO(command("predict a new.csv")))["mean"]
+    assert mean[1] == pytest.approx(2 * mean[0]) == pytest.approx(2, rel=0.05)
+    assert "'exposure'" in command("predict a wide.csv", status=1)
+    command(f'fit "sex ~ age" wide.csv --family categorical --out b {QUICK}')
+    chances = pd.read_csv(io.StringIO(command("predict b wide.csv")))
+    assert list(chances["class"][:3]) == ["a", "b", "c"]
+    np.testing.assert_allclose(chances.groupby("id")["mean"].sum(), 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('fit "y ~ age" none.csv', "no file none.csv"),
+        ('fit "y age" wide.csv', "formula"),
+        ('fit "y ~ age" wide.csv --family normal', "'gaussian'"),
+        ('fit "y ~ age" wide.csv --trials age', "--trials belongs to the binomial"),
+        ("predict wide.csv long.csv", "not a saved fit"),
+    ],
+)
+def test_a_mistake_is_one_line(files, command, line, cause):
+    error = command(line, status=1)
+    assert cause in error
+    assert error.count("\n") == 1

@@ -1,0 +1,1 @@
+"""Users' files: cells (`formats`, `table`), their values (`values`), and variables (`reading`)."""
