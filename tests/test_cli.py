@@ -206,3 +206,14 @@ def test_a_mistake_is_one_line(files, command, line, cause):
     error = command(line, status=1)
     assert cause in error
     assert error.count("\n") == 1
+
+
+def test_areal_effects_scores_and_a_process(files, command, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    files.assign(region=np.arange(60) % 6).to_csv("wide.csv", index=False)
+    Path("pairs.csv").write_text("a,b\n0,1\n1,2\n2,3\n3,4\n4,5\n")
+    formula = "y ~ car(region, W) + fpc(X, n_components=2) + gp(age)"
+    command(f'fit "{formula}" wide.csv --graph pairs.csv --out . {QUICK}')
+    predicted = pd.read_csv(io.StringIO(command("predict . wide.csv")))
+    np.testing.assert_allclose(predicted["mean"], pd.read_csv("fitted.csv")["mean"], atol=1e-6)
+    assert "similar to those of its neighbours" in Path("report.html").read_text(encoding="utf-8")

@@ -231,6 +231,7 @@ def test_other_encodings_must_be_named(saved, encoding):
         (csv(WIDE[:0]), "no rows"),
         (csv(WIDE.assign(age=WIDE.age.astype(str) + " y")), "'41 y' in line 2.*unit"),
         (csv(WIDE).replace("-2.11", "<0.1"), "'<0.1' in line 2"),
+        (csv(WIDE.assign(age="3. Okt 2024")), "not a date like"),
         (csv(WIDE).replace("-2.11", "inf"), "infinite in line 2"),
         (csv(WIDE).replace("-2.11", "-2,11"), "Expected 8 fields in line 2, saw 9"),
         (csv(WIDE).replace("site", "sites"), "Did you mean 'sites'"),

@@ -61,5 +61,5 @@ def _run(options: argparse.Namespace) -> None:
         seed=options.seed,
         **flags.chosen(options, flags.BANDS),
     )
-    print_any_text()
+    print_any_text("utf-8")  # like the other tables, whatever the locale
     write_csv(band_table(band, reading.rows.name), sys.stdout)

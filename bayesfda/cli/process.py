@@ -23,10 +23,10 @@ def without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def print_any_text() -> None:
+def print_any_text(encoding: str | None = None) -> None:
     """A name that the terminal cannot show must not stop a command."""
     if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def writable(folder: Path, name: str) -> Path:

@@ -285,6 +285,8 @@ def _netcdf(path: Path, needs: Needs, given: Settings, usual: Settings) -> Table
             raise ValueError("It is a saved fit, and not data.")
         header = Header(tuple(map(str, opened.variables)))
         wanted = [header.names[i] for name in needs.names for i in header.matches(name)]
+        if absent := [name for name in needs.names if not header.has(name)]:
+            raise ValueError(f"It has no variable {absent[0]!r}. It has {header.described()}.")
         names = wanted or [str(name) for name, v in opened.data_vars.items() if v.ndim in (1, 2)]
         if deep := [name for name in names if opened[name].ndim > 2]:
             raise ValueError(
@@ -309,7 +311,7 @@ def _netcdf(path: Path, needs: Needs, given: Settings, usual: Settings) -> Table
     if len(along) != 1:
         raise ValueError(
             f"The variables {listed(names)} must share one dimension of rows, but lie along "
-            f"{listed(along) or 'none'}."
+            f"{listed(along) or 'none'}. Give a formula that names only those that do."
         )
     dim = along.pop()
     scalars = {name: v.values for name, v in dataset.variables.items() if v.dims == (dim,)}

@@ -124,8 +124,9 @@ def _infer_id(table: Table, plain: dict[str, int], needs: Needs) -> int:
         if fitting and (columns or named):
             return max(fitting, key=lambda i: (cells[i].nunique(), cells[i].dtype.kind != "f"))
     raise ValueError(
-        "It has one row a reading, and nothing shows which column tells the curves apart. Name "
-        f"it with id=. The columns are {header.described()}."
+        "A curve in a single column has one row a reading, but nothing shows which column tells "
+        "the curves apart. Name it with id=, or give each curve one row, in columns like X_1, X_2. "
+        f"The columns are {header.described()}."
     )
 
 

@@ -43,6 +43,9 @@ _NUMBERS = {
     for mark, group in (".,", ",.")
 }
 _WITH_UNIT = re.compile(r"(?:[<>≤≥~≈$€£¥]=? ?)?[-+]?\d[\d.,]*(?: ?([^\d\s+]\D{0,7}\d?))?")
+_NEARLY_DATE = re.compile(
+    rf"\d{{1,2}}\.?[- ][^\W\d]{{3,9}}\.?[- ]\d{{4}}|{_MONTH}[- ]\d\d", re.IGNORECASE
+)
 _SERIAL_ORIGIN = "1899-12-30"
 
 
@@ -217,6 +220,10 @@ class Values:
             f"Correct it, name it with missing= if it marks a gap, or write factor({name}) if the "
             "column holds labels."
         )
+        if found.mostly(nearly := found.matching(_NEARLY_DATE) & ~dates):
+            found.refuse(nearly, f"which is not a date like 2024-01-31 or 31 Jan 2024. {way_out}")
+        if self.given.decimal and (other_mark := unread & list(map(is_number, found.texts))).any():
+            found.refuse(other_mark, f'which does not fit decimal="{self.given.decimal}".')
         for kind, chosen in {"numbers": ~unread, "dates": dates, "times": clocks}.items():
             if found.mostly(chosen):
                 found.refuse(~chosen, f"among {kind}. {way_out}")
