@@ -28,7 +28,7 @@ class Alignment(Stored):
 
     model: WarpModel
     draws: SampledEffects | NormalEffects
-    count: int  # of curves
+    mode: Array  # each curve's most probable effects
     origin: float
     unit: float
     amplitude: float  # a variance, as `noise` is, on the scale of `unit`
@@ -47,7 +47,7 @@ class Alignment(Stored):
         spread = np.cov(mode.effects[:, own].T, ddof=0) + mode.covariances[:, own, own].mean(axis=0)
         amplitude = float(np.vdot(shapes @ spread, shapes)) / len(NODES)
         scale = readings.origin, readings.unit
-        return cls(model, draws, len(readings), *scale, amplitude, mode.noise, seed)
+        return cls(model, draws, mode.effects, *scale, amplitude, mode.white_noise, seed)
 
     @cached_property
     def _splines(self) -> Array:
@@ -58,17 +58,20 @@ class Alignment(Stored):
 
     @cached_property
     def _chunks(self) -> list[slice]:
-        return chunks(self.count, CHUNK_VALUES // (len(self.draws.templates) * len(NODES)))
+        return chunks(len(self.mode), CHUNK_VALUES // (len(self.draws.templates) * len(NODES)))
 
     @cached_property
     def _means(self) -> tuple[Array, Array]:
-        """By draw, the mean over the curves of the warps at the nodes, and of the gain's effects."""
+        """By draw, the means over the curves of the warps at the nodes and of the gains."""
+
+        # With this shape, a weighted mean has the variance s^2 / n.
+        shape = max(1 - 2 / len(self.mode), 0.25)
 
         def sums(rows: slice) -> Array:
             effects = self.draws.effects(rows)
             weights = np.ones(effects.shape[:2])
             if self.seed is not None:
-                weights = np.random.default_rng([self.seed, rows.start]).exponential(weights)
+                weights = np.random.default_rng([self.seed, rows.start]).gamma(shape * weights)
             parts = self._uncentred(effects, NODES), effects[:, :, self.model.warps :]
             totals = [np.einsum("id,idk->dk", weights, part) for part in parts]
             return np.column_stack([*totals, weights.sum(axis=0)])
@@ -103,7 +106,22 @@ class Alignment(Stored):
         model, templates = self.model, self.draws.templates
         gains = 1 + model.clock.unrotated(u) @ model.gain_map @ self._means[1].T
         splines = model.template.bsplines(self.centred(u))
-        return self.origin + self.unit * gains * np.einsum("dkt,dk->td", splines, templates)
+        rest = np.interp(u, NODES, self._remainder)[:, None]
+        return self.origin + self.unit * (
+            gains * np.einsum("dkt,dk->td", splines, templates) + rest
+        )
+
+    @cached_property
+    def _remainder(self) -> Array:
+        """What the aligned curves' mean holds besides the template times the mean gain.
+
+        It is not zero if gains, offsets and warps are correlated, which their prior leaves out.
+        """
+        times = self._uncentred(self.mode, NODES).clip(0, 1)
+        _, gains, offsets = (part @ self._splines for part in self.model.parts(self.mode))
+        gain, offset = (interpolate(times, NODES, part).mean(axis=0) for part in (gains, offsets))
+        template = self.model.template_at(self.draws.templates.mean(axis=0), NODES)
+        return (gain - gains.mean(axis=0)) * template + offset
 
     def phase(self) -> float:
         """The variance between curves that the warps alone would make, on the scale of `unit`."""
@@ -114,6 +132,6 @@ class Alignment(Stored):
         for rows in self._chunks:
             times = self.model.inverse_warp(self.draws.effects(rows)[:, some]) @ self._splines
             curves = interpolate(times.clip(fine[0], fine[-1]), fine, templates)
-            first += curves.sum(axis=0) / self.count
-            second += (curves**2).sum(axis=0) / self.count
+            first += curves.sum(axis=0) / len(self.mode)
+            second += (curves**2).sum(axis=0) / len(self.mode)
         return float(np.mean(second - first**2))

@@ -14,9 +14,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from bayesfda.arrays import Array
-from bayesfda.engines.kernels import LOGP_SIGNATURE
 from bayesfda.families.special import FAST_MATH
-from bayesfda.native import integers, matrix, vector
+from bayesfda.native import LOGP_SIGNATURE, integers, matrix, vector
 
 type Data = tuple[Array, Array, Array, Array]
 
@@ -382,4 +381,4 @@ def _interpolate(x: Array, nodes: Array, values: Array, out: Array) -> None:
 
 def interpolate(x: Array, nodes: Array, values: Array) -> Array:
     """``np.interp`` along the last axes, with broadcasting, and straight on past the ends."""
-    return _interpolate(x, nodes, values)  # type: ignore[call-arg]
+    return _interpolate(x, nodes, values)

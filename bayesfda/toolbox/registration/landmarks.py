@@ -68,15 +68,18 @@ def given_landmarks(landmarks: Any, curves: Curves) -> Landmarks:
 
 
 def main_peaks(mode: State) -> Landmarks:
-    """Each fitted curve's peak that is nearest to the template's highest interior one."""
+    """Each fitted curve's peak that is nearest to the template's most prominent one."""
+    from scipy.signal import find_peaks
+
     model, u = mode.model, np.linspace(0, 1, PEAK_POINTS)
     template, splines = model.template_at(mode.theta, u), model.clock.unrotated(u).T
-    if not (tops := _is_peak(template)).any():
+    tops, found = find_peaks(template, prominence=0)
+    if not tops.size:
         raise ValueError(
             "The curves have no peak inside their domain to serve as a landmark. Pass landmarks=, "
             'register their derivatives, or use method="nuts".'
         )
-    main = u[np.argmax(np.where(tops, template, -np.inf))]
+    main = u[tops[np.argmax(found["prominences"])]]
     g, gain, offset = (part @ splines for part in model.parts(mode.effects))
     distances = np.abs(g - main)[:, 1:-1]
     is_peak = _is_peak(gain * np.interp(g, u, template) + offset)[:, 1:-1]

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from bayesfda.arrays import Array
 from bayesfda.data.curves import Curves
 from bayesfda.data.sources import as_curves
 from bayesfda.engines.nuts import sample_density
@@ -37,7 +36,7 @@ def register(
     k: int | None = None,
     k_warp: int | None = None,
     centre: str = "population",
-    draws: int = 500,
+    draws: int | None = None,
     chains: int = 4,
     tune: int | None = None,
     target_accept: float | None = None,
@@ -71,6 +70,8 @@ def register(
     ):
         if value is not None and method not in methods:
             raise ValueError(f"{name}= belongs to method={methods[0]!r}, not {method!r}.")
+    if draws is None:  # sparse curves mix more slowly, and their draws cost less
+        draws = 1000 if curves.is_sparse and method == "nuts" else 500
     options = Options("nuts", draws, chains, tune, target_accept)
     k = _template_size(curves) if k is None else check_whole("k", k, 5, MAX_TEMPLATE_SIZE)
     k_warp = WARP_SIZE if k_warp is None else check_whole("k_warp", k_warp, 1, MAX_WARP_SIZE)
@@ -106,7 +107,7 @@ def _checked_curves(X: Any) -> Curves:
     if curves.grid.size < MIN_TIMES or curves.counts.max() < 2:
         raise ValueError(
             f"X has {curves.grid.size} distinct times and at most {curves.counts.max()} readings a "
-            f"curve. Registration needs at least {MIN_TIMES} times, and curves with several readings."
+            f"curve. Registration needs at least {MIN_TIMES} times, and a curve with 2."
         )
     if np.nanmin(curves.samples.values) == np.nanmax(curves.samples.values):
         raise ValueError("Every value of X is the same, so the curves have no features to line up.")
@@ -115,7 +116,7 @@ def _checked_curves(X: Any) -> Curves:
 
 def _template_size(curves: Curves) -> int:
     """The penalty sets the smoothness. This only has to leave it room."""
-    return int(np.clip(min(curves.grid.size, np.sqrt(curves.counts.sum())), 8, 35))
+    return int(np.clip(min(2 * curves.grid.size / 3, np.sqrt(curves.counts.sum())), 8, 35))
 
 
 def _draw(
@@ -132,18 +133,13 @@ def _draw(
             "sigma": unit * scales[:, 0],
             "warp_sd": width * moves.sum() ** 0.5 * scales[:, 2],
         }
-        watched = _watched(effects)
+        watched = (effects.templates[:, model.template.size // 2],)
         return Run(method, options.chains, count, seed, scalars, statistics, {}, watched), effects
     root = np.linalg.cholesky(np.linalg.inv(mode.variance_precision)[: model.warps, : model.warps])
     factors = np.exp(rng.standard_normal((count, model.warps)) @ root.T)
     noise = mode.noise * mode.residual_df / rng.chisquare(mode.residual_df + 2, count)
     scalars = {"sigma": unit * np.sqrt(noise), "warp_sd": width * np.sqrt(factors @ moves)}
     return Run(method, 1, count, seed, scalars, diagnostics={"converged": mode.converged}), normal
-
-
-def _watched(effects: SampledEffects) -> tuple[Array, ...]:
-    """The template's middle, and the warp on which the chains differ most is not among them."""
-    return (effects.templates[:, effects.templates.shape[1] // 2],)
 
 
 def _landmark_run(

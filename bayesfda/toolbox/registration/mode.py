@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import softmax
 
 from bayesfda.arrays import Array
 from bayesfda.data.curves import Curves
@@ -19,7 +20,7 @@ MAX_STEPS = 100
 TOLERANCE = 0.1  # the root mean square of a step, in posterior sds
 NOISE_FLOOR = 0.01  # of the values' sd: no spline fits noiseless curves exactly
 MAX_CHANGE = 3.0  # of a log variance, in one step
-SEARCHES = 2
+MAX_SEARCHES = 12
 CANDIDATES = np.linspace(-0.35, 0.35, 48)  # how far the warps that are searched move t
 FIRST_SPREAD = 0.1  # of those moves
 READINGS_A_SPLINE = 4  # more than this in a curve are averaged, at next to no loss
@@ -87,6 +88,22 @@ class State:
     def residual_df(self) -> float:
         return max(len(self.readings.y) - float(np.einsum("ijj->", self.informed)) - 2, 1.0)
 
+    @cached_property
+    def white_noise(self) -> float:
+        """The variance that the residuals alone suggest."""
+        return min(float(self.products[0][:, -1, -1].sum()) / self.residual_df, self.noise)
+
+    @cached_property
+    def least_noise(self) -> float:
+        """Detail too fine for the offsets is taken to be as strong as the finest that they hold.
+
+        Curves that were smoothed beforehand have next to no white noise. Without this bound, their
+        warps would chase every ripple.
+        """
+        finest = slice(self.model.size - self.model.offsets // 2, self.model.size)
+        sizes = np.einsum("ijj->j", self.products[0][:, finest, finest]) / len(self.effects)
+        return max(float(np.mean(sizes / self.precisions[finest])), NOISE_FLOOR**2)
+
     def misfits(self, effects: Array, theta: Array) -> Array:
         parts = self.model.parts(effects)
         return kernels.misfits(self.readings.arrays, parts, theta, -self.model.template.low)
@@ -95,9 +112,9 @@ class State:
 def fit_curves(model: WarpModel, curves: Curves) -> State:
     readings = Readings.of(curves, READINGS_A_SPLINE * max(model.template.size, 30))
     state = _rough_alignment(model, readings)
-    curves, variances = _Pace(len(readings)), _Pace(model.size)
+    paces = _Pace(len(readings)), _Pace(model.size + 1)
     for _ in range(MAX_STEPS):
-        moved, distance = _step(state, curves, variances)
+        moved, distance = _step(state, *paces)
         if distance < TOLERANCE:
             vars(state)["converged"] = True  # a copy would lose its linearisation
             return state
@@ -129,7 +146,6 @@ def _step(state: State, curves: _Pace, variances: _Pace) -> tuple[State, float]:
     steps = np.einsum("ijk,ik->ij", state.covariances, slopes)
     lengths, following = curves(steps * np.sqrt(state.precisions)), state.couplings @ theta_step
     change, gain = _variance_step(state, state.effects - following + steps)
-    change *= variances(change[:, None])
 
     theta = state.theta + lengths.mean() * theta_step
     start = state.effects - lengths.mean() * following
@@ -144,11 +160,15 @@ def _step(state: State, curves: _Pace, variances: _Pace) -> tuple[State, float]:
 
     wiggles = len(theta) - 2 - state.stiffness * float(np.vdot(theta_covariance, model.penalty))
     stiffness = (max(wiggles, 0) + 0.1) / (theta @ model.penalty @ theta + 1e-7)
-    noise = max(misfits.sum() / max(state.residual_df - wiggles, 1.0), NOISE_FLOOR**2)
+    noise = misfits.sum() / max(state.residual_df - wiggles, 1.0)
+    noise = max(noise, min(state.least_noise, 2 * state.noise))
+    change = np.append(change, np.log(noise / state.noise))
+    change *= variances(change[:, None])
+    log_variances, noise = state.log_variances + change[:-1], state.noise * np.exp(change[-1])
+
     moves = np.minimum(lengths**2 * (steps * slopes).sum(axis=1) / model.curved, 1).mean()
     settling = 0.02 * gain * variances.lengths.mean() / max(count / 50, 1)
-    distance = max(np.sqrt(max(moves, settling)), 2 * abs(np.log(noise / state.noise)))
-    log_variances = state.log_variances + change
+    distance = max(np.sqrt(max(moves, settling)), 2 * abs(change[-1]))
     return State(model, state.readings, theta, effects, log_variances, noise, stiffness), distance
 
 
@@ -171,8 +191,12 @@ def _rough_alignment(model: WarpModel, readings: Readings) -> State:
     count, plain = len(readings), replace(model, gains=1, offsets=1)
     effects, theta = np.zeros((count, plain.size)), np.zeros(model.template.size)
     state = _refit(State(plain, readings, theta, effects, plain.hyperprior[0], 1.0, 1.0))
-    for search in range(SEARCHES if model.warps else 0):
+    for search in range(MAX_SEARCHES if model.warps else 0):
+        last = state
         state = _refit(replace(state, effects=_best_matches(state, learns_spread=search > 0)))
+        moves = np.abs(state.effects - last.effects)[:, 0] * np.sqrt(model.reach[0])
+        if search and np.quantile(moves, 0.95) < CANDIDATES[1] - CANDIDATES[0]:
+            break
     effects, log_variances = np.zeros((count, model.size)), model.hyperprior[0].copy()
     effects[:, : model.warps + 1] = state.effects[:, :-1]
     effects[:, model.curved] = state.effects[:, -1]
@@ -212,13 +236,10 @@ def _best_matches(state: State, learns_spread: bool) -> Array:
     gain = np.maximum((c * along - f * above) / (a * c - f * f), -0.9)
     level = (above - f * gain) / c
     loss = ff - 2 * fy + gain * (a * gain - 2 * along) - c * level**2
-    likelihood = np.exp((loss.min(axis=1, keepdims=True) - loss) / (2 * noise))
     variance = FIRST_SPREAD**2
-    for _ in range(5 if learns_spread else 1):  # EM for the scale of a t prior with 4 df
-        tails = 1 / (1 + CANDIDATES**2 / (4 * variance))
-        chances = likelihood * tails**2.5
-        chances /= chances.sum(axis=1, keepdims=True)
-        variance = 1.25 * np.mean(chances @ (tails * CANDIDATES**2))
+    for _ in range(5 if learns_spread else 1):  # EM for the prior's variance
+        chances = softmax(-0.5 * (loss / noise + CANDIDATES**2 / variance), axis=1)
+        variance = np.mean(chances @ CANDIDATES**2)
     effects = chances @ candidates
     effects[:, -2], effects[:, -1] = (chances * gain).sum(axis=1), (chances * level).sum(axis=1)
     return effects - effects.mean(axis=0)

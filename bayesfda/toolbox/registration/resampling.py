@@ -7,17 +7,17 @@ import numpy as np
 
 from bayesfda.arrays import Array
 from bayesfda.data.curves import Curves, Samples
-from bayesfda.toolbox.registration.kernels import interpolate
 
 INVERSION_POINTS = 201
 
 
 def aligned_curves(curves: Curves, warps: Callable[[Array], Array]) -> Curves:
     """Curves on a grid are read at h(t). Sparse and ragged ones have their readings moved."""
-    if curves.is_ragged or curves.is_sparse:
-        samples = _moved(curves, warps)
-    else:
+    samples = None
+    if not curves.is_ragged and not curves.is_sparse:
         samples = Samples(_read_at(warps(curves.grid), curves.grid, curves.values), curves.grid)
+    if samples is None or not samples.counts.all():  # a warp can step over a lone reading
+        samples = _moved(curves, warps)
     return Curves.from_samples(samples, curves.ids, curves.matching)
 
 
@@ -28,7 +28,8 @@ def _moved(curves: Curves, warps: Callable[[Array], Array]) -> Samples:
         np.append(0, curves.counts.cumsum()),
     )
     times = zip(np.split(curves.grid[columns], starts[1:-1]), warps(nodes), strict=True)
-    moved = np.concatenate([interpolate(t, warp, nodes) for t, warp in times])
+    # Only a shift leaves readings beyond the warp's range, and its slope is 1.
+    moved = np.concatenate([np.interp(t, h, nodes) + (t - t.clip(h[0], h[-1])) for t, h in times])
     grid, columns = np.unique(np.append(moved, curves.domain), return_inverse=True)
     return Samples(values, grid, columns[: len(rows)], starts)
 

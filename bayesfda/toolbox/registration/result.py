@@ -10,9 +10,11 @@ import xarray as xr
 
 from bayesfda.arrays import Array
 from bayesfda.data.curves import Curves
+from bayesfda.messages import listed
+from bayesfda.posterior.diagnostics import mixing
 from bayesfda.runtime import job
 from bayesfda.toolbox.registration.alignment import Alignment
-from bayesfda.toolbox.registration.draws import NormalEffects
+from bayesfda.toolbox.registration.draws import NormalEffects, SampledEffects
 from bayesfda.toolbox.registration.landmarks import Landmarks
 from bayesfda.toolbox.registration.mode import fit_curves
 from bayesfda.toolbox.registration.model import WarpModel
@@ -21,6 +23,8 @@ from bayesfda.toolbox.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+MAX_CURVE_R_HAT = 1.1  # looser than a scalar's bound, as there are many curves to pass it
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,16 +85,13 @@ class Registration(Result):
         return quantity.band(prob, simultaneous, draws)
 
     def variation(self) -> pd.DataFrame:
-        """The `variance` due to phase, amplitude and noise, averaged over t, and each one's `share`.
+        """The `variance` due to phase, amplitude and noise, averaged over t, and its `share`.
 
         Phase is the variance between curves if each were the template, warped. Amplitude is that
         between the aligned curves, without their noise.
         """
         alignment, warping = self._alignment, self.warping
-        if isinstance(warping, Landmarks):
-            phase = warping.phase(alignment)
-        else:
-            phase = warping.phase()
+        phase = warping.phase(alignment) if isinstance(warping, Landmarks) else warping.phase()
         variances = alignment.unit**2 * np.array([phase, alignment.amplitude, alignment.noise])
         columns = {"variance": variances, "share": variances / variances.sum()}
         return pd.DataFrame(columns, index=["phase", "amplitude", "noise"])
@@ -105,12 +106,26 @@ class Registration(Result):
         low, high = self.data.domain
         return pd.DataFrame(low + (high - low) * self.warping.times, self.data.ids)
 
+    @cached_property
+    def ambiguous(self) -> pd.Index:
+        """The ids of the curves whose warps differ between the chains."""
+        draws = getattr(self.warping, "draws", None)
+        if not isinstance(draws, SampledEffects):
+            return self.data.ids[:0]
+        r_hats = [mixing(smoothest, self.run.chains)[0] for smoothest in draws.values[:, :, 0]]
+        return self.data.ids[np.greater(r_hats, MAX_CURVE_R_HAT)]
+
     def notes(self) -> list[str]:
         by = {"shift": "shifts", "landmarks": "landmarks"}.get(self.method, "smooth warps")
         shares = ", ".join(f"{name} {s:.0%}" for name, s in self.variation()["share"].items())
         notes = [f"{len(self.ids)} curves registered by {by}.", f"Variation: {shares}."]
         if self.method in ("map", "shift"):
             notes.append("The estimate is the mode, and its bands are Laplace's approximation.")
+        if len(self.ambiguous):
+            notes.append(
+                f"The chains disagree on the warp of curve {listed(self.ambiguous)}, which may "
+                "line up in more than one way. Its band pools them, with uncertain weights."
+            )
         return notes
 
     def plot(self) -> "Figure":

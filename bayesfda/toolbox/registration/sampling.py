@@ -14,7 +14,7 @@ from bayesfda.native import Packet
 from bayesfda.runtime import chunks
 from bayesfda.toolbox.registration import kernels
 from bayesfda.toolbox.registration.draws import NormalEffects, SampledEffects, anchor
-from bayesfda.toolbox.registration.mode import NOISE_FLOOR, State
+from bayesfda.toolbox.registration.mode import State
 from bayesfda.toolbox.registration.model import FIRST_SPREAD
 
 
@@ -47,7 +47,7 @@ class Density:
         noise = [np.log(mode.noise) / 2, np.sqrt(0.5 / mode.residual_df)]
         self.hyper = np.column_stack([noise, [np.zeros(2), spreads]])
         offsets_prior, warps_prior = (model.hyperprior[0] - mode.log_variances)[[curved, 0]] / 2
-        squares = mode.products[0][:, -1, -1].sum()
+        shortfall = max(min(mode.least_noise, mode.noise) - mode.white_noise, 0.0)
         root = normal.theta_root
 
         self.packet = Packet(kernels.SLOTS)
@@ -76,7 +76,7 @@ class Density:
                 [np.log(0.2), offsets_prior, warps_prior],
                 [FIRST_SPREAD / 2] * 3,
             ],
-            kernels.EXTRA: [max(NOISE_FLOOR**2 * mode.residual_df - squares, 0.0)],
+            kernels.EXTRA: [shortfall * mode.residual_df],  # added to the squared residuals
         }.items():
             self.packet.put(slot, values)
 
