@@ -1,6 +1,6 @@
 """Coverage of the default 95% bands for every kind of model, as a Markdown table.
 
-    python benchmarks/coverage_table.py [KIND ...] [--replicates 100] [--budget SECONDS] [--targets]
+    python benchmarks/coverage_table.py [KIND ...] [--replicates 100] [--budget S] [--targets]
 
 Kinds are the names in bf.simulate.KINDS, and may hold wildcards: 'curve-*'. Each kind and method
 has a checkpoint in --folder, so a run resumes, and a later one may add replicates. Checkpoints do
@@ -8,20 +8,24 @@ not notice edits to the package: after changing a model, use --fresh for the kin
 
 A cell has the coverage of the true means on held-out rows, and the lowest among the other targets.
 Bold is under the goal (93%; 90% for ADVI's average), and "!" is under it by two Monte Carlo errors.
+By chance alone many cells are bold at few replicates, and the lowest of several runs low.
 """
 
 import argparse
 import fnmatch
 import sys
+import tempfile
+import time
 import warnings
 from pathlib import Path
+
+from joblib import cpu_count
 
 import bayesfda as bf
 
 GOALS = {"coverage": {"nuts": 0.93, "advi": 0.90}, "simultaneous": {"nuts": 0.93, "advi": 0.93}}
-PILOT = 4
+WARM_UP = 2
 FEWEST = 10
-JUDGING = 1.3  # a replicate's time over its fit's
 
 
 def study(kind, method, options):
@@ -35,14 +39,19 @@ def study(kind, method, options):
         where = {"workers": options.workers, "checkpoint": path, "progress": False}
         return bf.study.run(kind, method, count, seed=options.seed, **where)
 
-    count = options.replicates
-    if options.budget and count > FEWEST:
-        pilot = run(PILOT)
+    if not options.budget or options.replicates <= FEWEST:
+        return run(options.replicates)
+    cost = path.with_name(f"{path.name}.seconds")  # kept, as a resumed pilot takes no time
+    if not cost.exists():
+        pilot = run(WARM_UP)
         if not pilot["fits"].any():
             return pilot
-        affordable = options.budget / (JUDGING * pilot["seconds"].item() + 0.03)
-        count = min(count, max(int(affordable) // FEWEST * FEWEST, FEWEST))
-    return run(count)
+        started = time.perf_counter()
+        fit = run(FEWEST)["seconds"].item()
+        each = (time.perf_counter() - started) * options.workers / (FEWEST - WARM_UP)
+        cost.write_text(str(max(each, fit)))
+    affordable = int(options.budget / float(cost.read_text()))
+    return run(min(options.replicates, max(affordable, FEWEST)))
 
 
 def cell(row, measure, method):
@@ -108,7 +117,7 @@ if __name__ == "__main__":
     add("--budget", type=float, help="CPU seconds for each kind and method; at least 10 fits run")
     add("--targets", action="store_true", help="a row for every target")
     add("--fresh", action="store_true", help="delete these kinds' checkpoints first")
-    add("--folder", type=Path, default=Path("coverage-checkpoints"))
-    add("--workers", type=int)
+    add("--folder", type=Path, default=Path(tempfile.gettempdir(), "bayesfda-coverage"))
+    add("--workers", type=int, default=cpu_count())
     add("--seed", type=int, default=0)
     main(parser.parse_args())

@@ -57,7 +57,7 @@ def swapping_baseline(first):
         tau = pm.HalfStudentT("tau", nu=3, sigma=2, shape=2)
         sd = (dx / tau[0] ** 2 + dt / tau[1] ** 2) ** -0.5
         mean = curved @ (sd * pm.Normal("z", shape=dx.size)) + pm.Flat("intercept")
-        mean += lines @ pm.Flat("beta", shape=design.free.sum())
+        mean += lines @ pm.Flat("beta", shape=int(design.free.sum()))
         pm.Deterministic("fitted", mean[:20])
         pm.Normal("y", mean, pm.HalfStudentT("sigma", nu=3, sigma=1), observed=y)
     compiled = nutpie.compile_pymc_model(model)

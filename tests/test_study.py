@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections import Counter
 from functools import partial
+from inspect import signature
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,7 +21,10 @@ from scipy import special, stats
 
 import bayesfda as bf
 from bayesfda.study.command import add_command
+from bayesfda.study.plan import Plan, Task
+from bayesfda.study.running import _execute
 from bayesfda.study.summary import median, uniformity
+from bayesfda.study.workers import WorkerDied, completed, local
 
 N, GRID = 8, np.linspace(0, 1, 3)
 run = partial(bf.study.run, workers=1, progress=False)
@@ -216,9 +220,6 @@ def test_processes_agree_and_survive_a_killed_worker(tmp_path):
 
 @ignore_failures
 def test_a_fit_that_always_kills_its_worker_is_one_failure():
-    from bayesfda.study.plan import Plan, Task
-    from bayesfda.study.workers import WorkerDied, completed, local
-
     def pool(plan, tasks):
         for task in tasks:
             if task.replicate == 1 and "bad" in plan.methods:
@@ -245,9 +246,9 @@ def test_dask_agrees_and_survives_a_killed_worker(tmp_path, capsys):
     methods = {"moody": moody, "t": partial(logged, log=tmp_path / "log", kill_at=5)}
     design = tmp_path / "design.py"
     design.write_text("from test_study import *\nscenarios, methods = normal, Student\n")
-    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    local |= {"scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False}}
-    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **local) as cluster:
+    here = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    here |= {"scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False}}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **here) as cluster:
         with distributed.Client(cluster) as client:
             found = run(normal, methods, 24, workers=None, client=client)
         address = cluster.scheduler_address
@@ -268,6 +269,39 @@ def test_models_and_the_map_of_coverage():
     assert bf.study.pointwise(result)["coverage"].dims == ("scenario", "estimator", "x", "t")
     assert bf.study.plot_pointwise(result).axes[0].get_ylabel() == "x"
     plt.close("all")
+
+
+def conjugate(seed):
+    """mu ~ N(0, 1) and y ~ N(mu, 1), so that mu given y is N(y / 2, 1 / 2)."""
+    mu, noise = np.random.default_rng(seed).standard_normal(2)
+    return bf.simulate.Simulation({"y": np.array([mu + noise])}, np.array([mu]))
+
+
+def drawn(data, seed, sd):
+    def predict(_, prob, simultaneous=False, draws=False):
+        values = np.random.default_rng([seed, 1]).normal(data["y"] / 2, sd, (1, 99, 1))
+        return {"mean": data["y"] / 2, "draws": xr.DataArray(values, dims=("chain", "draw", "obs"))}
+
+    return SimpleNamespace(predict=predict)
+
+
+def test_ranks_are_uniform_only_for_the_right_posterior():
+    methods = {"right": partial(drawn, sd=0.5**0.5), "narrow": partial(drawn, sd=0.3)}
+    plan = Plan.of(conjugate, methods, 0, 0.95, ranks=99)
+    result = _execute(plan, 300, 0.05, partial(local, 1), None, False)
+    right, narrow = result["uniformity"].values.ravel()
+    assert right > 1e-4 > narrow
+    assert bf.study.plot_ranks(result, "narrow").axes[0].get_title("left") == "train"
+    plt.close("all")
+
+
+@pytest.mark.skipif("scale" not in signature(bf.Model).parameters, reason="needs Model(scale=)")
+def test_a_model_is_calibrated():
+    data = bf.simulate.regression("s", n=30, test=0, seed=0).data
+    quick = {"nuts": {"draws": 200, "chains": 1}}
+    result = bf.study.calibrate("y ~ s(w, k=6)", data, quick, 50, workers=1, progress=False)
+    assert "parameter sigma" in result["quantity"] and result["uniformity"].min() > 1e-4
+    assert result["coverage"].min() > 0.95 - 4 * np.sqrt(0.95 * 0.05 / 50)
 
 
 def test_the_test_of_uniformity_is_the_chi_squared():

@@ -153,7 +153,7 @@ def plot_ranks(
         title = ax.get_title()
         ax.set_title("")
         label(ax, title, "rank, as a share", "ECDF less uniform")
-    _annotate(figure, one, f"Calibration of {one['method'].item()}.", [])
+    _annotate(figure, one, f"Calibration of {one['estimator'].item()}.", [])
     return figure
 
 

@@ -198,7 +198,9 @@ def _fpc(smooth: bool, rng: Rng, n: int) -> Part:
     t, scores = unit_grid(POINTS), rng.normal(0, [2, 1.2, 0.6], (n, 3))
     X = Curves(rng.normal(scores @ harmonics(t, 3), 0.05), t)
     if not smooth:
-        return Part("fpc(X)", {"X": X}, scores @ [0.3, -0.4, 0.3], None)
+        slopes = np.array([0.3, -0.4, 0.3])
+        beta = xr.DataArray(slopes @ harmonics(t, 3), {"t": t})
+        return Part("fpc(X)", {"X": X}, scores @ slopes, beta)
     values = np.sin(0.7 * scores[:, 0]) + 0.2 * scores[:, 1] ** 2
     return Part("fpc(X)", {"X": X}, values, None, call="fpc(X, smooth=True)")
 

@@ -36,12 +36,14 @@ def from_prior(
     mean, drawn = (_first(prior.predict(kind=k, draws=True)) for k in ("mean", "predictive"))
     effects = {}
     for term in prior.terms:
-        effect = _first(prior.effect(term.label, draws=True))
+        band = prior.effect(term.label, draws=True)
+        effect = _first(band).where(band["sd"] > 0)  # a reference level is no unknown
         thin = {axis: slice(None, None, -(-n // AXIS_POINTS)) for axis, n in effect.sizes.items()}
         effects[term.label] = effect.isel(thin)
     extra = {
         f"parameter {name}": Target(xr.DataArray(draws.flat[0]), partial(_parameter, name))
         for name, draws in prior.fit.scalars.items()
+        if np.ptp(draws)
     }
     return Simulation(
         _with_response(prior, drawn),
@@ -64,7 +66,7 @@ def _with_response(prior: Any, drawn: xr.DataArray) -> Any:
         raise ValueError(f"The response {prior.outcome.name} is drawn, so give it a plain name.")
     response: Any = drawn.values
     if "class" in drawn.dims:
-        response = Factor(drawn.argmax("class").values, tuple(drawn["class"].values))
+        response = Factor(drawn.argmax("class").values, prior.family.classes)
     elif "t" in drawn.dims:
         response = Curves(response, drawn["t"].values).samples
     columns = {**prior.frame.columns, prior.outcome.variable.column: response}

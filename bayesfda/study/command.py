@@ -44,18 +44,19 @@ def add_command(commands: Any) -> None:
 
 def _run(options: argparse.Namespace) -> None:
     import bayesfda as bf
+    from bayesfda.cli.process import writable
 
     if options.list:
         print(*bf.simulate.KINDS, sep="\n")
         return
     scenarios, methods = _design(options.scenarios, options.method)
-    (folder := options.out.expanduser()).mkdir(parents=True, exist_ok=True)
+    suffixes = ("nc", "csv", "png", "sqlite")
+    *paths, checkpoint = (writable(options.out, f"{STEM}.{suffix}") for suffix in suffixes)
     with _client(options.scheduler) as client:
         result = bf.study.run(
             scenarios, methods, options.replicates, seed=options.seed, prob=options.prob,
-            workers=options.workers, client=client, checkpoint=folder / f"{STEM}.sqlite",
+            workers=options.workers, client=client, checkpoint=checkpoint,
         )  # fmt: skip
-    paths = [folder / f"{STEM}.{suffix}" for suffix in ("nc", "csv", "png")]
     result.to_netcdf(paths[0], engine="h5netcdf")
     (rows := bf.study.table(result)).to_csv(paths[1])
     bf.study.plot(result).savefig(paths[2], dpi=130)

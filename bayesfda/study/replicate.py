@@ -189,7 +189,7 @@ def _ranks(
     thinned, ranks = pooled[np.linspace(0, len(pooled) - 1, count).astype(int)], {}
     for cell in sorted({int(share * truth.size) for share in RANKED_CELLS}):
         values, true = thinned[:, cell], truth.values.flat[cell]
-        if np.isfinite(true) and np.ptp(values):  # a reference level is always zero
+        if np.isfinite(true):
             below, tied = (values < true).sum(), (values == true).sum()
             ranks[f"{name}[{cell}]" if truth.size > 1 else name] = int(
                 below + rng.integers(tied + 1)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from pickle import PicklingError
 from typing import Any
 
 from bayesfda.study.plan import Plan, Task
@@ -29,11 +30,11 @@ def local(workers: int, plan: Plan, tasks: Iterable[Task]) -> Results:
         pool = Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
     try:
         yield from pool(delayed(run_replicate)(plan.only(task.scenario), task) for task in tasks)
-    except BrokenProcessPool as error:
+    except (BrokenProcessPool, PicklingError) as error:
         if "Terminated" not in type(error).__name__:
             raise ValueError(
-                "The workers cannot load the scenarios or methods. Define them in the running "
-                "script or in a module that can be imported, or use workers=1."
+                "The scenarios or methods cannot be sent to the workers. Define them in the script "
+                "or in an importable module, with no open files or locks, or use workers=1."
             ) from error
         raise WorkerDied from error
 
