@@ -1,6 +1,7 @@
 """``bayesfda study``. It imports what it needs when it runs, so --help is instant."""
 
 import argparse
+import math
 import runpy
 import sys
 from collections.abc import Iterator
@@ -62,7 +63,7 @@ def _run(options: argparse.Namespace) -> None:
     bf.study.plot(result).savefig(paths[2], dpi=130)
     for part in (rows, bf.study.rejections(result)):
         if len(part):
-            print(part.to_string(float_format="{:.3g}".format, na_rep=""), end="\n\n")
+            print(_text(part), end="\n\n")
     for (scenario, method), row in bf.study.problems(result).iterrows():
         for count, first in (("failed", "first_failure"), ("warned", "first_warning")):
             if row[count]:
@@ -70,6 +71,15 @@ def _run(options: argparse.Namespace) -> None:
     print("Wrote", ", ".join(map(str, paths)))
     if not result["fits"].any():
         raise ValueError("No fit gave a result.")
+
+
+def _text(table: Any) -> str:
+    """With each Monte Carlo error in brackets after its measure."""
+    for name in [name for name in table if f"{name}_se" in table]:
+        pairs = zip(table[name], table[f"{name}_se"], strict=True)
+        cells = ["-" if math.isnan(value) else f"{value:.3g} ({se:.2g})" for value, se in pairs]
+        table = table.drop(columns=f"{name}_se").assign(**{name: cells})
+    return table.to_string()
 
 
 def _design(names: list[str], methods: list[str] | None) -> tuple[Any, Any]:

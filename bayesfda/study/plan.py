@@ -102,12 +102,14 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def takes(function: Callable[..., Any], name: str) -> bool:
+def takes(function: Callable[..., Any], name: str, or_any: bool = False) -> bool:
+    """Whether it has that parameter or, with `or_any`, takes any keyword."""
     try:
         parameters = signature(function).parameters
     except (TypeError, ValueError):  # compiled functions may have no signature
         return False
-    return name in parameters or any(p.kind is Parameter.VAR_KEYWORD for p in parameters.values())
+    kinds = [parameter.kind for parameter in parameters.values()]
+    return name in parameters or (or_any and Parameter.VAR_KEYWORD in kinds)
 
 
 def grid(generator: Generator, **options: Any) -> dict[str, Generator]:
@@ -154,7 +156,7 @@ def _scenarios(given: Any) -> dict[str, Generator]:
                     f"has {listed(KINDS, most=60)}."
                 )
             scenarios[name] = KINDS[value]
-        elif not callable(value) or not takes(value, "seed"):
+        elif not callable(value) or not takes(value, "seed", or_any=True):
             raise ValueError(
                 f"The scenario {name!r} must be a function that takes seed= and returns a "
                 "Simulation, such as bf.simulate.fgam (not called), or a name in bf.simulate.KINDS."

@@ -102,9 +102,8 @@ def _fit(sim: Simulation, method: Method, seed: int) -> Any:
     data = deepcopy(sim.data)  # the method may change it
     fit = method(data, seed=seed) if takes(method, "seed") else method(data)
     predict = getattr(fit, "predict", fit)
-    if callable(predict) and not (takes(predict, "simultaneous") and hasattr(fit, "predict")):
-        return _Predictions(predict, sim.data)
-    return fit
+    has_bands = predict is not fit and (hasattr(fit, "terms") or takes(predict, "simultaneous"))
+    return fit if has_bands or not callable(predict) else _Predictions(predict, sim.data)
 
 
 def _judge(
