@@ -42,6 +42,7 @@ class BlockDraws(NamedTuple):
     coefficients: Array
     scales: Array
     seed: int
+    predictors: int = 1
 
 
 class Block(ABC):

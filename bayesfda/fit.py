@@ -23,7 +23,7 @@ class BlockFit(Stored):
     likelihood_ratios: Array  # of a random effect against none, for each predictor
 
     def draws(self, seed: int) -> BlockDraws:
-        return BlockDraws(self.coefficients, self.scales, seed)
+        return BlockDraws(self.coefficients, self.scales, seed, len(self.scale_edf))
 
     @property
     def edf(self) -> float:

@@ -14,6 +14,7 @@ from bayesfda.engines.fields.draw import sample_field_prior, sample_fields
 from bayesfda.engines.fields.layout import Layout
 from bayesfda.engines.fields.peak import Peak, find_peak
 from bayesfda.engines.fields.sample import FieldSample
+from bayesfda.engines.joint import joint_mode
 from bayesfda.engines.mode import Mode
 from bayesfda.engines.options import Options
 from bayesfda.engines.prior import sample_prior
@@ -96,6 +97,12 @@ class Model:
             return self._trainer.search(self._terms)
 
     @cached_property
+    def _joint(self) -> Mode:
+        """The fit with the scores of any latent curves integrated out."""
+        with job(progress=None):
+            return joint_mode(self._searched[1])
+
+    @cached_property
     def _peak(self) -> Peak | None:
         """The fit with the fields, if the model has any."""
         terms, mode = self._searched
@@ -103,10 +110,15 @@ class Model:
         with job(progress=None):
             return find_peak(Layout(mode, fields)) if fields else None
 
+    @property
+    def _has_latent(self) -> bool:
+        return any(term.is_latent for term in self._terms)
+
     def _pymc(self) -> "PymcEngine":
         from bayesfda.engines.pymc_engine import PymcEngine
 
-        return PymcEngine(self._searched[1], self._peak, self.priors, self._outcome.name)
+        mode = self._searched[1] if self._peak else self._joint
+        return PymcEngine(mode, self._peak, self.priors, self._outcome.name)
 
     def _posterior(self, fit: Fit) -> Posterior:
         fit = replace(fit, notes=(*self._notes, *fit.notes))
@@ -152,7 +164,9 @@ class Model:
             elif self._peak:
                 sample = sample_fields(self._peak, options, rng)
             else:
-                sample = sample_fast(mode, options, rng)
+                sample = sample_fast(
+                    joint_mode(mode) if mode is not self._searched[1] else self._joint, options, rng
+                )
             fit = sample.to_fit(method, int(rng.integers(2**32)))
         if bands != "bayesian":
             fit = replace(fit, notes=(*fit.notes, f"Bands are from the {bands}."))
@@ -162,7 +176,15 @@ class Model:
         check_choice("engine", engine, ("auto", "fast", "pymc"))
         if self.priors and engine == "fast":
             raise ValueError('The fast engine cannot take priors=. Use engine="auto".')
-        use_pymc = engine == "pymc" or bool(self.priors)
+        if self._has_latent and (options.method == "gcv" or options.bands != "bayesian"):
+            raise ValueError(
+                'With latent curves, use method="nuts", "advi" or "reml", and Bayesian bands; or '
+                "plug the curves in with latent=False."
+            )
+        beside_field = self._has_latent and any(term.field_axes for term in self._terms)
+        if beside_field and (engine == "fast" or options.is_empirical):
+            raise ValueError('Latent curves beside gp or car need "nuts" or "advi", in PyMC.')
+        use_pymc = engine == "pymc" or bool(self.priors) or beside_field
         if use_pymc and (options.is_empirical or options.bands != "bayesian"):
             raise ValueError(
                 'With priors= or engine="pymc", use method="nuts" or "advi", and Bayesian bands.'

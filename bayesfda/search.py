@@ -7,6 +7,7 @@ import numpy as np
 from bayesfda.blocks import Block
 from bayesfda.data.frame import Frame
 from bayesfda.engines.design import MAX_DENSE_GROUPS, Design
+from bayesfda.engines.joint import joint_mode
 from bayesfda.engines.mode import Mode, find_mode
 from bayesfda.engines.problem import Problem
 from bayesfda.fields.block import FieldBlock
@@ -41,7 +42,9 @@ class Trainer:
         blocks = self.blocks(terms)
         others = [block for block in blocks if not isinstance(block, FieldBlock)]
         design = Design(others, len(self.response.y), dense_groups if others == blocks else None)
-        return find_mode(Problem(design, self.family, self.response), near=near)
+        mode = find_mode(Problem(design, self.family, self.response), near=near)
+        # Without a variance to take it up, the latent curves' spread would pass for signal.
+        return mode if self.family.dispersions or others != blocks else joint_mode(mode, False)
 
     def search(self, terms: tuple[Term, ...]) -> tuple[tuple[Term, ...], Mode]:
         rows = len(self.frame)

@@ -19,6 +19,7 @@ from bayesfda.components.roughness import CLEAR_GAIN, Smoother, fit_smoother, se
 from bayesfda.components.whitening import Likelihood, Part, Smoothness, Whitened
 from bayesfda.data.curves import SPARSE_POINTS, Curves
 from bayesfda.native import Packet
+from bayesfda.runtime import job
 
 LADDER = (10, 14, 20, 28, 40, 56, 80, 120, 160)
 MAX_RANK = 15  # unless more are asked for
@@ -286,12 +287,18 @@ def _choose_rank(best: Pilot, curves: Curves, least: int) -> tuple[Pilot, Pilot 
     return best, spare
 
 
-def learn_expansion(curves: Curves, draws: int = 64, name: str = "X") -> Expansion:
-    """Draws from the normal approximation at the mode, in opposite pairs. They are not random."""
+def learn_expansion(
+    curves: Curves, draws: int = 64, name: str = "X", with_mode: bool = False
+) -> Expansion:
+    """Draws from the normal approximation, in opposite pairs, after the mode if that is wanted.
+
+    They are the same each time.
+    """
     check_identified(curves, name)
-    pilot = find_pilot(curves)
-    density = pilot.whitened()
+    with job():
+        pilot = find_pilot(curves)
+        density = pilot.whitened()
     half = np.random.default_rng(0).standard_normal((draws // 2, density.size))
-    return pilot.expansion(
-        density.parameters(np.stack([half, -half], 1).reshape(-1, density.size))[1]
-    )
+    points = np.stack([half, -half], axis=1).reshape(-1, density.size)
+    points = np.vstack([np.zeros((int(with_mode), density.size)), points])
+    return pilot.expansion(density.parameters(points)[1])

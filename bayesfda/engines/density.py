@@ -123,12 +123,20 @@ class WhitenedDensity(Density):
         packet.put(kernels.CONSTANTS, family.constants)
         packet.put(kernels.GROUP_VALUES, [groups.block.value for groups in problem.groups])
         packet.put(kernels.GROUP_PREDICTORS, [g.predictor for g in problem.groups], np.int64)
-        shape = (family.kernel_address, family.predictors, columns.shape[1])
+        system, log_lam = self.mode.system, mode.log_lam
+        prior = np.diag(system.precision(log_lam)[: problem.size])
+        self.hook = problem.hook(system.mean(log_lam), lambda: system.curvature(log_lam) + prior)
+        shape = (family.kernel_address, family.predictors, columns.shape[1], *self.hook.addresses)
         packet.put(kernels.FAMILY, shape, np.int64)
 
     @property
     def cost(self) -> float:
         return super().cost + self.mode.problem.design.rows * (5 + self.mode.problem.size / 5)
+
+    def means(self, points: Array) -> Array:
+        values = super().means(points)
+        self.hook.finish(values)
+        return values
 
 
 def density_at(mode: Mode) -> Density:

@@ -18,7 +18,20 @@ import numpy as np
 from numba import types
 
 from bayesfda.arrays import Array
-from bayesfda.native import call_address, dpotrf, dtrmm, dtrsm, integers, matrix, pointer, vector
+from bayesfda.native import (
+    DOUBLES,
+    LOGP_SIGNATURE,
+    call_address,
+    dpotrf,
+    dtrmm,
+    dtrsm,
+    helper,
+    integers,
+    kernel,
+    matrix,
+    pointer,
+    vector,
+)
 
 # The slots of a Packet.
 (
@@ -30,24 +43,13 @@ from bayesfda.native import call_address, dpotrf, dtrmm, dtrsm, integers, matrix
     SERIES, BOX,
     COLUMNS,  # float32, in tiles of (columns, TILE rows)
     Y, EXTRA, WEIGHTS, OFFSET, PSI_MEAN, CONSTANTS,
-    FAMILY,  # the kernel's address, the number of predictors and the number of columns
+    FAMILY,  # the kernel's address, the numbers of predictors and of columns, and a hook
     SLOTS,
 ) = range(30)  # fmt: skip
 TILE = 512
 PANEL = 32
 WARP_STEP = 0.5
-_DOUBLES = types.CPointer(types.double)
-LOGP_SIGNATURE = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)
-_COPY_SIGNATURE = types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr)
-
-_OPTIONS: dict[str, Any] = {
-    "cache": True,
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"contract", "reassoc", "nsz"},
-}
-kernel = numba.njit(**_OPTIONS)
-helper = numba.njit(**_OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_COPY_SIGNATURE = types.int64(types.uint64, types.uint64, DOUBLES, DOUBLES, types.voidptr)
 _LETTERS = np.frombuffer(b"LNRT", dtype=np.uint8).copy()
 
 
@@ -326,7 +328,7 @@ def collapsed_density(table: Array, x: Array, gradient: Array) -> float:
 @helper
 def _log_likelihood(table: Array, values: Array, size: int, gradient: Array) -> float:
     """The exact log likelihood of all coefficients. Each tile of columns is read once."""
-    address, count, width = integers(table, FAMILY)[:3]
+    address, count, width, hook, hooked = integers(table, FAMILY)[:5]
     y, extra, weights = vector(table, Y), vector(table, EXTRA), vector(table, WEIGHTS)
     offset, groups = vector(table, OFFSET), integers(table, GROUPS)
     group_values, predictors = matrix(table, GROUP_VALUES), integers(table, GROUP_PREDICTORS)
@@ -358,7 +360,10 @@ def _log_likelihood(table: Array, values: Array, size: int, gradient: Array) -> 
                 eta[predictors[term], i] += group_values[term, start + i] * effect
         data = (y[start:stop], extra[start:stop], weights[start:stop])
         results = (logp, d_eta, gradient[count * width : size])
-        call_address(address, (*data, eta, psi, vector(table, CONSTANTS), *results))
+        if hook:
+            call_address(hook, (hooked, start, values, gradient, eta, psi, *results))
+        else:
+            call_address(address, (*data, eta, psi, vector(table, CONSTANTS), *results))
         for i in range(rows):
             total += logp[i]
         for q in range(count):

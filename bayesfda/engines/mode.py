@@ -257,10 +257,10 @@ def _iterate(problem: Problem, fixed: Array, log_lam: Array, choose: Callable[..
 def _improve(mode: Mode, values: Array) -> tuple[Array, float]:
     """Step towards the quadratic's mode, halving until the penalised likelihood rises."""
     problem, precision = mode.problem, mode.system.precision(mode.log_lam)
-    tilt = mode.system.quadratic.tilt
+    tilt, near = mode.system.quadratic.tilt, problem.likelihood_near(values)
 
     def objective(point: Array) -> float:
-        logp = problem.likelihood(*problem.predictors(point)).logp.sum()
+        logp = problem.log_likelihood(point, near)
         return logp + np.sum(tilt * point[problem.psi]) - 0.5 * precision @ point**2
 
     before, step = objective(values), mode.system.mean(mode.log_lam) - values

@@ -1,5 +1,6 @@
 """A design, a family and a response, with every unknown given its place in one vector."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +12,7 @@ from bayesfda.arrays import Array
 from bayesfda.blocks import Block, GroupBlock
 from bayesfda.engines.design import Design, check_width, independent_columns, unit_penalties
 from bayesfda.families import Family, Response
-from bayesfda.likelihood import Likelihood
+from bayesfda.likelihood import Curvature, Likelihood
 from bayesfda.messages import listed
 
 TAU_LOG_SD = 2.5
@@ -35,6 +36,14 @@ class Groups(NamedTuple):
     predictor: int
     scale: int
     span: slice
+
+
+class Hook(NamedTuple):
+    """A compiled likelihood that stands in for the family's kernel."""
+
+    addresses: tuple[int, int] = (0, 0)
+    finish: Callable[[Array], None] = lambda draws: None  # from its coordinates, in place
+    owner: Any = None  # of the memory that it reads
 
 
 @dataclass(eq=False)
@@ -95,6 +104,22 @@ class Problem:
     def likelihood(self) -> Likelihood:
         return Likelihood(self.family, self.response)
 
+    def likelihood_near(self, values: Array) -> Likelihood:
+        """The likelihood of the predictors, where all the unknowns are about `values`."""
+        return self.likelihood
+
+    def log_likelihood(self, values: Array, near: Likelihood) -> float:
+        return float(near(*self.predictors(values)).logp.sum())
+
+    def add_spread(
+        self, values: Array, near: Likelihood, curvature: Curvature, gradient: Array, hessian: Array
+    ) -> None:
+        """Add to theta's derivatives whatever does not pass through the predictors or psi."""
+
+    def hook(self, values: Array, precision: Callable[[], Array]) -> Hook:
+        """Given the unknowns' mode, and a way to theta's precision there."""
+        return Hook()
+
     def with_response(self, response: Response) -> "Problem":
         """The same model and priors for another response."""
         other = copy(self)
@@ -107,7 +132,8 @@ class Problem:
         flat, excluded = np.ones((2, self.design.width), dtype=bool)
         excluded[0] = False
         for block, span in self.design.spans.items():
-            flat[span], excluded[span] = ~block.prior.penalties.any(axis=0), block.prior.excluded
+            flat[span] = ~block.prior.penalties.any(axis=0) & (block.prior.fixed == 0)
+            excluded[span] = block.prior.excluded
         self._excluded = excluded
         self.unpenalised = independent_columns(self.moments, np.flatnonzero(flat & ~excluded))
         self.kept = np.union1d(np.flatnonzero(~flat), self.unpenalised)
@@ -136,7 +162,7 @@ class Problem:
             rows.append(np.zeros(self.size))
             rows[-1][where] = penalty
 
-        unit = self.family.unit
+        unit, self.fixed = self.family.unit, np.zeros(self.size)
         for predictor in range(self.family.predictors):
             for block, span in self.design.spans.items():
                 penalties, median = block.prior.penalties, unit
@@ -145,9 +171,9 @@ class Problem:
                 else:
                     penalties = unit_penalties(penalties, self.variances[span])
                 own, places = self.places(span, predictor)
+                self.fixed[places] = np.broadcast_to(block.prior.fixed, block.prior.size)[own]
                 for name, penalty in zip(block.prior.scales, penalties, strict=True):
                     add(Scale(block, predictor, name, median), places, penalty[own])
-        self.fixed = np.zeros(self.size)
         if not self.collapsed:
             prior = self.family.psi_prior
             self.fixed[self.psi] = prior.fixed

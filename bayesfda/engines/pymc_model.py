@@ -14,6 +14,7 @@ import pytensor.tensor as pt
 
 from bayesfda.engines.mode import Mode
 from bayesfda.engines.problem import Problem
+from bayesfda.engines.pymc_latent import departures
 from bayesfda.messages import listed, suggestion
 
 COEFFICIENTS, WHITENED = "all coefficients", "whitened coefficients"
@@ -110,7 +111,7 @@ def add_predictors(mode: Mode, priors: Mapping[str, Any], with_family: bool = Tr
     ]
     for (block, j, _, _), u in zip(problem.groups, effects, strict=True):
         eta[j] += block.value * u[block.group]
-    return Predictors(pt.stack(eta), psi)
+    return Predictors(pt.stack(eta) + departures(problem, theta), psi)
 
 
 def _dense_coefficients(

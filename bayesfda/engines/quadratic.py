@@ -56,7 +56,7 @@ def laplace_quadratic(problem: Problem, values: Array, edf: float) -> Quadratic:
 
     A dispersion is estimated as by REML, allowing for the `edf` degrees of freedom that are spent.
     """
-    likelihood, theta, u = problem.likelihood, values[: problem.size], values[problem.size :]
+    likelihood, (theta, u) = problem.likelihood_near(values), np.split(values, [problem.size])
     eta, psi = problem.predictors(values)
     at, curvature = likelihood(eta, psi), likelihood.curvature(eta, psi, psi.size).clipped()
     hessian = dense_curvature(problem.columns, curvature)
@@ -67,6 +67,7 @@ def laplace_quadratic(problem: Problem, values: Array, edf: float) -> Quadratic:
             -0.5 * edf * np.log((weights + 1e-300) / (curvature.eta_eta.sum() + 1e-300)) / 0.01
         )
     gradient = np.append(at.d_eta @ problem.columns, at.d_psi + tilt)
+    problem.add_spread(values, likelihood, curvature, gradient, hessian)
 
     information, score = np.zeros((2, problem.group_count))
     for block, j, _, span in problem.groups:

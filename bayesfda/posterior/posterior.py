@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,10 +19,11 @@ from bayesfda.messages import DataWarning, check_choice, warn
 from bayesfda.outcome import Outcome
 from bayesfda.posterior import hypotheses, storage
 from bayesfda.posterior.bands import Quantity
+from bayesfda.posterior.latent import LatentRows
 from bayesfda.posterior.predictor import Predictor
 from bayesfda.posterior.summary import Summary, arviz_groups, summarise
 from bayesfda.runtime import chunks
-from bayesfda.terms.base import Term, chosen_points
+from bayesfda.terms.base import Term, along_t, chosen_points
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -159,12 +160,19 @@ class Posterior:
         simultaneous: bool = False,
         draws: bool = False,
         seed: int | None = None,
+        latent: bool | None = None,
     ) -> xr.Dataset:
         """A Band over `obs` (and `class`), for `data` or for the training rows.
 
         `kind` is "mean", "link" (the predictor) or "predictive" (a new response, drawn by `seed`).
+        Latent curves are inferred from their own readings alone; `latent=False` takes them as exact.
         """
         check_choice("kind", kind, ("mean", "link", "predictive"))
+        check_choice("latent", latent, (None, False))
+        if latent is False:
+            terms = tuple(term.as_exact() for term in self.terms)
+            exact = Posterior(self.formula, self.outcome, terms, self.frame, self.fit)
+            return exact.predict(data, kind, prob, simultaneous, draws, seed)
         if kind == "predictive":
             return self._simulated(data, seed, as_indicators=True).band(prob, simultaneous, draws)
         family, frame = self.family, self._read(data, self.outcome.needed(predictive=False))
@@ -187,12 +195,32 @@ class Posterior:
         draws: bool = False,
     ) -> xr.Dataset:
         """For lifetimes, a Band over `obs` and `t` of the chance of living past t."""
-        at = at if isinstance(at, Mapping) else {} if at is None else {"t": at}
-        times = chosen_points("t", 0, self.outcome.read(self.frame).y.max(), at, 51)
+        times = chosen_points("t", 0, self.outcome.read(self.frame).y.max(), along_t(at), 51)
         survival = self.family.survival_function(self.fit.psi, times)
         frame = self._read(data, self.outcome.needed(predictive=False))
         quantity = self._over_rows(frame, lambda eta, *_: survival(eta), {"t": times}, (0, 1))
         return quantity.band(prob, simultaneous, draws)
+
+    def reconstruct(
+        self,
+        data: Any = None,
+        at: Any = None,
+        curve: str | None = None,
+        prob: float = 0.95,
+        simultaneous: bool = False,
+        draws: bool = False,
+    ) -> xr.Dataset:
+        """A Band over `obs` and `t` of a latent predictor `curve`, without its noise.
+
+        The training curves are informed by their responses too, and those in `data` are not.
+        """
+        frame = self._read(data, self.outcome.needed(predictive=False))
+        if missing := frame.incomplete()[1]:
+            raise ValueError(f"{missing} Drop those rows.")
+        response = self.outcome.read(frame) if data is None and self.fit.has_likelihood else None
+        latent = LatentRows(self._predictor, self.family, frame, self.outcome.given(frame).offset)
+        times = partial(chosen_points, "t", at=along_t(at), count=51)
+        return latent.curves(curve, times, response).band(prob, simultaneous, draws)
 
     def effect(
         self,
@@ -264,6 +292,12 @@ class Posterior:
         if missing := frame.incomplete()[1]:
             raise ValueError(f"{missing} Drop those rows.")
         response = self.outcome.read(frame)
+        if any(term.is_latent for term in self.terms):
+            latent = LatentRows(self._predictor, self.family, frame, response.offset)
+            compute = latent.log_likelihood(response)
+            return Quantity(
+                {"obs": frame.index}, len(frame), compute, self.fit.chains, self.fit.count
+            ).draws()
 
         def values(eta: Array, _: Response, rows: slice) -> Array:
             likelihood = Likelihood(self.family, response.take(rows))

@@ -55,11 +55,10 @@ class Predictor:
 
         return total
 
-    def _check_estimable(self, frame: Frame, blocks: list[Block]) -> None:
+    def _check_estimable(self, frame: Frame, pairs: list[tuple[Block, BlockFit]]) -> None:
         """Warn of rows that break a dependence between columns which held in the training data."""
         broken = []
         for rows in chunks(len(frame) if self.fit.aliases.size else 0, 4096):
-            pairs = zip(blocks, [fit for t in self.terms for fit in self.fits(t)], strict=True)
             parts = [b.columns(rows) @ fit.aliases for b, fit in pairs if fit.aliases.any()]
             broken += list(
                 frame.index[rows][(np.abs(sum(parts) + self.fit.aliases) > 1e-3).any(axis=1)]
@@ -71,11 +70,18 @@ class Predictor:
                 ExtrapolationWarning,
             )
 
+    def blocks_on(self, frame: Frame) -> list[tuple[Block, BlockFit]]:
+        blocks = [block for term in self.terms for block in term.blocks(term.read(frame))]
+        return list(zip(blocks, [fit for t in self.terms for fit in self.fits(t)], strict=True))
+
     def on(self, frame: Frame, offset: Array, is_new: bool = False) -> Callable[[slice], Array]:
         """The predictors for some rows of `frame`."""
-        blocks = [block for term in self.terms for block in term.blocks(term.read(frame))]
+        pairs = self.blocks_on(frame)
         if is_new:
-            self._check_estimable(frame, blocks)
+            self._check_estimable(frame, pairs)
+        return self.of_blocks([block for block, _ in pairs], offset)
+
+    def of_blocks(self, blocks: list[Block], offset: Array) -> Callable[[slice], Array]:
         total, has_offset = self.total(self.terms, blocks), offset.any()
 
         def eta(rows: slice) -> Array:

@@ -100,6 +100,14 @@ class Term(Stored, ABC):
         """The term as it should be when it multiplies a numeric variable."""
         return self
 
+    @property
+    def is_latent(self) -> bool:
+        return False
+
+    def as_exact(self) -> "Term":
+        """The term with any latent curves taken as they are given."""
+        return self
+
     def curved(self) -> Array:
         """A mask of the coefficients that are zero if the term is linear in its variable."""
         raise ValueError(
@@ -125,6 +133,13 @@ def chosen_levels(axis: str, levels: tuple[str, ...], at: Mapping[str, Any]) -> 
 def refuse_derivative(axis: str, deriv: Mapping[str, int]) -> None:
     if deriv.get(axis):
         raise ValueError(f"{axis!r} is a factor, so it has no derivative.")
+
+
+def along_t(at: Any) -> Mapping[str, Any]:
+    """Where t is the only axis to choose, it need not be named."""
+    if isinstance(at, Mapping) and not set(at) <= {"t"}:
+        raise ValueError(f'at has the keys {listed(map(repr, at))}, but the only axis is "t".')
+    return at if isinstance(at, Mapping) else {} if at is None else {"t": at}
 
 
 def chosen_points(axis: str, low: float, high: float, at: Mapping[str, Any], count: int) -> Array:

@@ -96,6 +96,13 @@ class By(Term):
     def sized_after(self, pilot: Self, inputs: Inputs) -> Self:
         return replace(self, inner=self.inner.sized_after(pilot.inner, inputs[:-1]))
 
+    @property
+    def is_latent(self) -> bool:
+        return self.inner.is_latent
+
+    def as_exact(self) -> Term:
+        return replace(self, inner=self.inner.as_exact())
+
     def curved(self) -> Array:
         return np.tile(self.inner.curved(), len(self.coding.levels) or 1)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import comb
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
@@ -11,12 +11,14 @@ from scipy.interpolate import make_interp_spline
 from bayesfda.arrays import Array
 from bayesfda.bases import Basis, BasisKind, uneven_spacing
 from bayesfda.blocks import Block, DenseBlock, DiagonalPrior
+from bayesfda.components.expansion import Expansion
 from bayesfda.data.frame import Frame, Variable
 from bayesfda.data.quantiles import QuantileTransform
 from bayesfda.data.reader import CurveReader
 from bayesfda.messages import check_choice, check_whole
 from bayesfda.runtime import chunks, in_parallel
-from bayesfda.terms.base import Inputs
+from bayesfda.terms.base import Inputs, Term
+from bayesfda.terms.latent import Latent, imputed, infer_curves
 from bayesfda.terms.linear import row_products
 from bayesfda.terms.spline import (
     SplineTerm,
@@ -56,25 +58,36 @@ class Functional(SplineTerm):
         prior = super().prior
         return replace(prior, excluded=self.constant_integral & (np.arange(prior.size) == 0))
 
+    def transformed(self, values: Array) -> Array:
+        """What the term integrates, from curves on its grid."""
+        return values
+
     def notes(self) -> list[str]:
         return [*super().notes(), *(f"{self.label}: {remark}" for remark in self.remarks)]
 
 
+class Training(NamedTuple):
+    """The curves on the term's grid. If they are latent, `values` are draws of them."""
+
+    reader: CurveReader
+    values: Array
+    remarks: tuple[str, ...] = ()
+    expansion: Expansion | None = None
+
+    def finish(self, term: Functional, values: Array) -> Term:
+        term = term.centred((values,))
+        return Latent(term.label, term, self.expansion) if self.expansion else term
+
+
 def read_training_curves(
     frame: Frame, curve: Variable, deriv: int, latent: bool | None
-) -> tuple[CurveReader, Array, tuple[str, ...]]:
+) -> Training:
     check_choice("latent", latent, (None, False, True))
-    curves = frame.curves(curve)
+    curves, deriv = frame.curves(curve), check_whole("deriv", deriv, 0, 4)
     if latent or (latent is None and curves.is_sparse):
-        cause = "latent=True" if latent else f"{curve} is sparse, and so"
-        raise ValueError(
-            f"{cause} needs the curves to be inferred jointly with the response, which this "
-            "version cannot do. latent=False plugs in interpolated curves; its bands are too "
-            "narrow where the curves are noisy or have few points."
-        )
-    reader = CurveReader.learn(
-        str(curve), curves, check_whole("deriv", deriv, 0, 4), latent is False
-    )
+        reader, inferred = infer_curves(str(curve), curves, deriv)
+        return Training(reader, imputed(inferred), (), inferred.expansion)
+    reader = CurveReader.learn(str(curve), curves, deriv, latent is False)
     remarks = []
     if curves.is_ragged and not curves.shares_grid:
         remarks.append(f"all {len(curves)} curves are interpolated to {reader.grid.size} points.")
@@ -83,7 +96,7 @@ def read_training_curves(
         remarks.append(f"gaps filled in {gappy} of {len(curves)} curves ({filled} missing values).")
     if curves.is_sparse:
         remarks.append("sparse curves are plugged in, so the bands ignore their uncertainty.")
-    return reader, reader(curves), tuple(remarks)
+    return Training(reader, reader(curves), tuple(remarks))
 
 
 def _has_constant_integral(values: Array, weights: Array) -> bool:
@@ -121,14 +134,13 @@ class LinearFunctional(Functional):
         period: float | None = None,
         deriv: int = 0,
         latent: bool | None = None,
-    ) -> "LinearFunctional":
+    ) -> Term:
         kind = BasisKind(basis, degree, penalty, order)
-        reader, values, remarks = read_training_curves(frame, curve, deriv, latent)
+        reader, values, remarks, _ = training = read_training_curves(frame, curve, deriv, latent)
         margin = _t_margin(reader, kind, period, k, LF_LADDER, df)
         constant = _has_constant_integral(values, reader.weights)
-        return cls(label, (margin,), df, np.zeros(0), curve, reader, constant, remarks).centred(
-            (values,)
-        )
+        term = cls(label, (margin,), df, np.zeros(0), curve, reader, constant, remarks)
+        return training.finish(term, values)
 
     @property
     def dropped(self) -> int:
@@ -178,10 +190,10 @@ class AdditiveFunctional(Functional):
         deriv: int = 0,
         transform: str | None = None,
         latent: bool | None = None,
-    ) -> "AdditiveFunctional":
+    ) -> Term:
         check_choice("transform", transform, (None, "quantile"))
         kinds = kinds_of(2, basis=("bspline", basis), degree=degree, penalty=penalty, order=order)
-        reader, values, remarks = read_training_curves(frame, curve, deriv, latent)
+        reader, values, remarks, _ = training = read_training_curves(frame, curve, deriv, latent)
         span = span_of(str(curve), values.min(), values.max(), kinds[0], None)
         quantiles = None
         if transform:
@@ -199,7 +211,7 @@ class AdditiveFunctional(Functional):
         constant = kinds[0].order > 1 and _has_constant_integral(values, reader.weights)
         unset = np.zeros(0)
         term = cls(label, margins, df, unset, curve, reader, constant, remarks, quantiles, unset)
-        return term.centred((values,))
+        return training.finish(term, values)
 
     @property
     def dropped(self) -> int:
@@ -207,10 +219,12 @@ class AdditiveFunctional(Functional):
 
     def read(self, frame: Frame) -> Inputs:
         values = self.reader(frame.curves(self.curve))
-        if self.quantiles is not None:
-            return (self.quantiles(values),)
-        self.check_range(self.margins[0], values)
-        return (values,)
+        if self.quantiles is None:
+            self.check_range(self.margins[0], values)
+        return (self.transformed(values),)
+
+    def transformed(self, values: Array) -> Array:
+        return values if self.quantiles is None else self.quantiles(values)
 
     def _cache_sized(self, values: Array) -> list[slice]:
         return chunks(len(values), CACHE_VALUES // (values.shape[1] * self.margins[0].size))

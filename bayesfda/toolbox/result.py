@@ -3,7 +3,7 @@
 import html
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ from bayesfda.posterior import storage
 from bayesfda.posterior.bands import Quantity
 from bayesfda.posterior.summary import Summary, arviz_groups, summarise
 from bayesfda.stored import Stored
-from bayesfda.terms.base import chosen_points
+from bayesfda.terms.base import along_t, chosen_points
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -88,10 +88,8 @@ class Result(Stored, ABC):
         """The t that `at` asks for, as a list or as ``{"t": list}``; else the curves' own."""
         if at is None:
             return self.data.default_times
-        if isinstance(at, Mapping) and set(at) != {"t"}:
-            raise ValueError(f'at has the keys {list(at)}, but the only axis is "t".')
         low, high = self.data.domain
-        times = chosen_points("t", low, high, at if isinstance(at, Mapping) else {"t": at}, 0)
+        times = chosen_points("t", low, high, along_t(at), 101)
         slack = 1e-9 * (high - low)
         if not periodic and (times.min() < low - slack or times.max() > high + slack):
             warn(

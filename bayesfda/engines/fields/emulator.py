@@ -14,12 +14,11 @@ from scipy.spatial.distance import cdist
 
 from bayesfda.arrays import Array
 from bayesfda.engines.fields.peak import Peak, evaluate
-from bayesfda.engines.kernels import LOGP_SIGNATURE
 from bayesfda.engines.nuts import sample_density
 from bayesfda.engines.options import Options
 from bayesfda.families.special import FAST_MATH, exp
 from bayesfda.fields.algebra import Dense
-from bayesfda.native import Packet, matrix, vector
+from bayesfda.native import LOGP_SIGNATURE, Packet, matrix, vector
 
 TOLERANCE = 0.08  # the sd of its error in the log density, over the posterior
 MAX_CENTRES = 1500

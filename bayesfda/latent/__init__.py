@@ -1,0 +1,1 @@
+"""Predictor curves that are known only through a few noisy readings."""
