@@ -150,20 +150,20 @@ def cross_products(
     maps: tuple[Array, Array, Array],
     theta: Array,
     margin: float,
-) -> tuple[Array, Array, Array]:
-    """J'J and J'B for each curve, and B'B in all.
+) -> tuple[Array, Array, Array, Array]:
+    """[J r]'[J r] and J'B for each curve, and B'B and B'r in all.
 
-    J holds the fit's derivatives in the curve's effects, and then the residuals. B holds those in
-    the template's coefficients.
+    J holds the fit's derivatives in the curve's effects, B those in the template's coefficients,
+    and r the residuals.
     """
     starts, u, y, weights = data
     count, size, width = len(starts) - 1, len(theta), 1 + 2 * margin
     gains = maps[0].shape[2]
     offsets = gains + maps[1].shape[1]
     last = offsets + maps[2].shape[1]
-    own, mixed = np.empty((count, last + 1, last + 1)), np.zeros((count, last + 1, size))
+    own, mixed = np.empty((count, last + 1, last + 1)), np.zeros((count, last, size))
     shared, rows = np.zeros((size, size)), np.empty((np.diff(starts).max(), last + 1))
-    clock = len(maps[1])
+    clock, pull = len(maps[1]), np.zeros(size)
     splines = np.empty((last, clock))  # what each effect adds to its spline
     splines[gains:offsets], splines[offsets:] = maps[1].T, maps[2].T
     for i in range(count):
@@ -180,14 +180,14 @@ def cross_products(
             slope *= scale * (size - 3) / width if 0 <= g <= 1 else 0.0
             for k in range(last):
                 factor = slope if k < gains else root * level if k < offsets else root
-                rows[p, k] = factor * _value(splines, k * clock + at, b)
+                rows[p, k] = derivative = factor * _value(splines, k * clock + at, b)
+                _scatter(own_mixed, k * size + first, c, scale * derivative)
             rows[p, last] = root * (y[j] - _value(offset, at, b)) - scale * level
-            for k in range(last + 1):
-                _scatter(own_mixed, k * size + first, c, scale * rows[p, k])
+            _scatter(pull, first, c, scale * rows[p, last])
             for k in range(4):
                 _scatter(shared, (first + k) * size + first, c, scale * scale * c[k])
         np.dot(rows[:length].T, rows[:length], own[i])
-    return own, mixed, shared
+    return own, mixed, shared, pull
 
 
 @_inlined

@@ -19,10 +19,12 @@ from bayesfda.toolbox.registration.readings import Readings
 MAX_STEPS = 100
 TOLERANCE = 0.1  # the root mean square of a step, in posterior sds
 NOISE_FLOOR = 0.01  # of the values' sd: no spline fits noiseless curves exactly
+COARSE_OFFSETS = 8
 MAX_CHANGE = 3.0  # of a log variance, in one step
 MAX_SEARCHES = 12
 CANDIDATES = np.linspace(-0.35, 0.35, 48)  # how far the warps that are searched move t
-FIRST_SPREAD = 0.1  # of those moves
+CANDIDATE_STEP = CANDIDATES[1] - CANDIDATES[0]
+FIRST_SPREAD = 0.1  # the prior sd of those moves, in the first search
 READINGS_A_SPLINE = 4  # more than this in a curve are averaged, at next to no loss
 RIDGE = 1e-6
 
@@ -38,10 +40,11 @@ class State:
     log_variances: Array
     noise: float  # a variance
     stiffness: float  # the weight of the template's penalty
+    last_bound: float = np.inf  # `least_noise` may only fall, or the search could cycle
     converged: bool = False
 
     @cached_property
-    def products(self) -> tuple[Array, Array, Array]:
+    def products(self) -> tuple[Array, Array, Array, Array]:
         model = self.model
         maps = model.jacobian(self.effects), model.gain_map, model.offset_map
         return kernels.cross_products(
@@ -60,7 +63,7 @@ class State:
     @cached_property
     def couplings(self) -> Array:
         """How far each curve's effects fall as each of the template's coefficients rises."""
-        return self.covariances @ self.products[1][:, :-1] / self.noise
+        return (self.covariances / self.noise) @ self.products[1]
 
     @cached_property
     def theta_prior(self) -> Array:
@@ -69,8 +72,8 @@ class State:
     @cached_property
     def theta_precision(self) -> Array:
         """With the effects integrated out."""
-        _, mixed, shared = self.products
-        explained = np.tensordot(mixed[:, :-1], self.couplings, ([0, 1], [0, 1]))
+        _, mixed, shared, _ = self.products
+        explained = mixed.reshape(-1, len(shared)).T @ self.couplings.reshape(-1, len(shared))
         return (shared - explained) / self.noise + self.theta_prior
 
     @cached_property
@@ -100,9 +103,14 @@ class State:
         Curves that were smoothed beforehand have next to no white noise. Without this bound, their
         warps would chase every ripple.
         """
-        finest = slice(self.model.size - self.model.offsets // 2, self.model.size)
-        sizes = np.einsum("ijj->j", self.products[0][:, finest, finest]) / len(self.effects)
-        return max(float(np.mean(sizes / self.precisions[finest])), NOISE_FLOOR**2)
+        if self.model.offsets <= COARSE_OFFSETS:
+            return NOISE_FLOOR**2
+        first = self.model.curved + COARSE_OFFSETS
+        own = self.products[0][:, first:-1, first:]
+        # Unshrunk, these projections hold as much noise as shape when the bound is just met.
+        found = own[:, :, -1] + np.einsum("ijk,ik->ij", own[:, :, :-1], self.effects[:, first:])
+        strength = np.sum(found**2) / np.einsum("ijj->", own[:, :, :-1])
+        return max(min(0.5 * float(strength), self.last_bound), NOISE_FLOOR**2)
 
     def misfits(self, effects: Array, theta: Array) -> Array:
         parts = self.model.parts(effects)
@@ -136,10 +144,10 @@ class _Pace:
 
 def _step(state: State, curves: _Pace, variances: _Pace) -> tuple[State, float]:
     """The next state, and how far off it is in posterior sds."""
-    own, mixed, _ = state.products
+    own, _, _, pull = state.products
     model, count = state.model, len(state.effects)
     slopes = own[:, :-1, -1] / state.noise - state.effects * state.precisions
-    theta_slope = mixed[:, -1].sum(axis=0) / state.noise - state.theta_prior @ state.theta
+    theta_slope = pull / state.noise - state.theta_prior @ state.theta
     theta_slope -= np.tensordot(slopes, state.couplings, 2)
     theta_covariance = np.linalg.inv(state.theta_precision)
     theta_step = theta_covariance @ theta_slope
@@ -161,7 +169,7 @@ def _step(state: State, curves: _Pace, variances: _Pace) -> tuple[State, float]:
     wiggles = len(theta) - 2 - state.stiffness * float(np.vdot(theta_covariance, model.penalty))
     stiffness = (max(wiggles, 0) + 0.1) / (theta @ model.penalty @ theta + 1e-7)
     noise = misfits.sum() / max(state.residual_df - wiggles, 1.0)
-    noise = max(noise, min(state.least_noise, 2 * state.noise))
+    noise = max(noise, state.least_noise)
     change = np.append(change, np.log(noise / state.noise))
     change *= variances(change[:, None])
     log_variances, noise = state.log_variances + change[:-1], state.noise * np.exp(change[-1])
@@ -169,7 +177,8 @@ def _step(state: State, curves: _Pace, variances: _Pace) -> tuple[State, float]:
     moves = np.minimum(lengths**2 * (steps * slopes).sum(axis=1) / model.curved, 1).mean()
     settling = 0.02 * gain * variances.lengths.mean() / max(count / 50, 1)
     distance = max(np.sqrt(max(moves, settling)), 2 * abs(change[-1]))
-    return State(model, state.readings, theta, effects, log_variances, noise, stiffness), distance
+    estimates = theta, effects, log_variances, noise, stiffness, state.least_noise
+    return State(model, state.readings, *estimates), distance
 
 
 def _variance_step(state: State, effects: Array) -> tuple[Array, float]:
@@ -195,28 +204,29 @@ def _rough_alignment(model: WarpModel, readings: Readings) -> State:
         last = state
         state = _refit(replace(state, effects=_best_matches(state, learns_spread=search > 0)))
         moves = np.abs(state.effects - last.effects)[:, 0] * np.sqrt(model.reach[0])
-        if search and np.quantile(moves, 0.95) < CANDIDATES[1] - CANDIDATES[0]:
+        if search and np.quantile(moves, 0.95) < CANDIDATE_STEP:
             break
     effects, log_variances = np.zeros((count, model.size)), model.hyperprior[0].copy()
     effects[:, : model.warps + 1] = state.effects[:, :-1]
     effects[:, model.curved] = state.effects[:, -1]
-    # Shape starts with little room, or it would take up the phase that is still unexplained.
     gain, level = np.log(
         state.effects[:, -2:].var(axis=0) + state.noise / np.mean(np.diff(readings.starts))
     )
     log_variances[model.warps : model.curved] += gain - log_variances[model.warps]
-    log_variances[model.curved :] += np.log(state.noise)
+    # Shape starts as large as all that is unexplained, so the warps must earn their variance.
+    log_variances[model.curved :] += np.log(state.noise) - log_variances[model.curved + 1]
     log_variances[model.curved] = level
+    if model.bends is None:  # the search has seen all there is to a shift
+        log_variances[0] = np.log(effects[:, 0].var() + CANDIDATE_STEP**2)
     return replace(state, model=model, effects=effects, log_variances=log_variances)
 
 
 def _refit(state: State) -> State:
     """The template that best fits, given the effects."""
-    _, mixed, shared = state.products
-    slope = mixed[:, -1].sum(axis=0)
+    own, _, shared, slope = state.products
     theta = np.linalg.solve(shared + state.theta_prior, slope + shared @ state.theta)
     step = theta - state.theta
-    squares = state.products[0][:, -1, -1].sum() - step @ (2 * slope - shared @ step)
+    squares = own[:, -1, -1].sum() - step @ (2 * slope - shared @ step)
     return replace(state, theta=theta, noise=max(squares / len(state.readings.y), NOISE_FLOOR**2))
 
 
