@@ -25,6 +25,7 @@ METHODS = ("nuts", "map", "shift", "landmarks")
 WARP_SIZE = 6
 MAX_TEMPLATE_SIZE = 200
 MIN_TIMES = 4
+FEW_READINGS = 3000
 
 
 def register(
@@ -70,8 +71,9 @@ def register(
     ):
         if value is not None and method not in methods:
             raise ValueError(f"{name}= belongs to method={methods[0]!r}, not {method!r}.")
-    if draws is None:  # sparse curves mix more slowly, and their draws cost less
-        draws = 1000 if curves.is_sparse and method == "nuts" else 500
+    if draws is None:  # more where they cost little, which steadies R-hat
+        is_cheap = curves.is_sparse or curves.counts.sum() <= FEW_READINGS
+        draws = 1000 if is_cheap and method == "nuts" else 500
     options = Options("nuts", draws, chains, tune, target_accept)
     k = _template_size(curves) if k is None else check_whole("k", k, 5, MAX_TEMPLATE_SIZE)
     k_warp = WARP_SIZE if k_warp is None else check_whole("k_warp", k_warp, 1, MAX_WARP_SIZE)
