@@ -217,3 +217,15 @@ def test_areal_effects_scores_and_a_process(files, command, monkeypatch):
     predicted = pd.read_csv(io.StringIO(command("predict . wide.csv")))
     np.testing.assert_allclose(predicted["mean"], pd.read_csv("fitted.csv")["mean"], atol=1e-6)
     assert "similar to those of its neighbours" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_sparse_curves_from_a_long_file(files, command, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    long = pd.read_csv("long.csv").groupby("id").sample(8, random_state=0)
+    long["X"] += np.random.default_rng(0).normal(0, 0.3, len(long))
+    long.to_csv("long.csv", index=False)
+    assert "60 sparse curves" in command('fit "y ~ lf(X)" long.csv --out . --seed 1 --draws 500')
+    predicted = pd.read_csv(io.StringIO(command("predict . long.csv")))
+    expected = bf.load("fit.nc").predict({"X": bf.Curves.from_long(long, value="X")})["mean"]
+    np.testing.assert_allclose(predicted["mean"], expected.sel(obs=list(predicted["id"])))
+    assert "inferred together with the model" in Path("report.html").read_text(encoding="utf-8")

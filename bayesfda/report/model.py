@@ -191,6 +191,8 @@ def _term(
     if call.options.get("transform") == "quantile":
         maths = maths.replace("$_{i}", "G_{t}($_{i}").replace("(t), t", "(t)), t")
         words += " G turns each value into its quantile among the curves at that t."
+    if term.is_latent:
+        words += " The curve is seen with noise, and is inferred together with the model."
     if along == "t":
         maths = maths.replace("dt", "ds").replace("(t", "(s").replace(" t,", " s,")
         prior = "Smooth over t" if prior == "Flat" else prior
