@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from bayesfda.arrays import Array
 from bayesfda.blocks import BlockDraws
+from bayesfda.responses.covariance import Residuals
 from bayesfda.stored import Stored
 
 WATCHED_COEFFICIENTS = 3
@@ -46,6 +49,7 @@ class Fit(Stored):
     notes: tuple[str, ...]
     seed: int  # for whatever is simulated later
     has_likelihood: bool = True  # false if the user's own likelihood replaced the family's
+    residuals: Residuals | None = None  # if the response runs along an axis
 
     @property
     def count(self) -> int:
@@ -59,6 +63,30 @@ class Fit(Stored):
         """
         scaled = (block for block in self.blocks if block.scales.size)
         return [row for b in scaled for row in b.coefficients[:WATCHED_COEFFICIENTS, : self.count]]
+
+    def thinned(self, most: int) -> "Fit":
+        """With about `most` draws at most, and at least 2 a chain. It serves predictions only."""
+        each = self.count // self.chains
+        kept = np.linspace(0, each - 1, np.clip(most // self.chains, 2, each)).astype(int)
+
+        def thin(draws: Array) -> Array:
+            shape = len(draws), draws.shape[1] // each
+            return draws.reshape(*shape, each)[..., kept].reshape(len(draws), shape[1] * kept.size)
+
+        blocks = tuple(
+            replace(b, coefficients=thin(b.coefficients), scales=thin(b.scales))
+            for b in self.blocks
+        )
+        residuals = self.residuals and replace(
+            self.residuals, noise=thin(self.residuals.noise[None])[0]
+        )
+        return replace(
+            self,
+            intercept=thin(self.intercept),
+            blocks=blocks,
+            psi=thin(self.psi),
+            residuals=residuals,
+        )
 
     def mean(self) -> "Fit":
         """A fit with one draw: the mean of the coefficients."""

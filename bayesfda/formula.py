@@ -51,10 +51,10 @@ def _written(value: Any) -> str:
     return f'"{value}"' if isinstance(value, str) else str(value)
 
 
-def parse_formula(text: str) -> tuple[Variable, list[Call]]:
-    """The response and the labelled terms.
+def parse_formula(text: str) -> tuple[tuple[Variable, ...], list[Call]]:
+    """The responses and the labelled terms.
 
-    >>> response, calls = parse_formula("log(y) ~ a*b + lf(X) + lf(X, deriv=1, k=9)")
+    >>> (response,), calls = parse_formula("log(y) ~ a*b + lf(X) + lf(X, deriv=1, k=9)")
     >>> str(response), [call.label for call in calls]
     ('log(y)', ['a', 'b', 'lf(X)', 'lf(X, deriv=1, k=9)', 'a:b'])
     """
@@ -71,14 +71,16 @@ def parse_formula(text: str) -> tuple[Variable, list[Call]]:
         raise ValueError(f"The formula {text!r} needs a response, one ~ and terms. {example}")
     left, right = sides
     responses = [_call(term) for term in left]
-    if len(responses) != 1 or responses[0].function != LINEAR or len(responses[0].variables) != 1:
+    if not responses or any(r.function != LINEAR or len(r.variables) != 1 for r in responses):
         raise ValueError(
-            f"The left of ~ in {text!r} must be one variable. Name a binomial's trials with "
+            f"The left of ~ in {text!r} must be one variable, or a sum of them. Name a binomial's trials with "
             "trials=, and a lifetime's event indicator with event=."
         )
     if not any(str(term) == "1" for term in right):
         raise ValueError("Every model has an intercept. Remove '0 +' or '- 1' from the formula.")
-    return responses[0].variables[0], labelled([_call(t) for t in right if str(t) != "1"])
+    return tuple(r.variables[0] for r in responses), labelled(
+        [_call(t) for t in right if str(t) != "1"]
+    )
 
 
 def parse_variable(text: str, role: str) -> Variable:

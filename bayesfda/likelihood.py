@@ -75,6 +75,9 @@ class Likelihood:
         best = self(self.family.saturated(self.response, psi), psi).logp
         return np.maximum(2 * (best - self(eta, psi).logp), 0)
 
+    def signed_deviances(self, eta: Array, psi: Array) -> Array:
+        return np.sign(self(eta, psi).d_eta[0]) * np.sqrt(self.deviances(eta, psi))
+
 
 def _writable(values: Array) -> Array:
     return np.require(values, float, ["C", "W"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from bayesfda import toolbox
 from bayesfda.posterior import storage
-from bayesfda.posterior.posterior import Posterior
+from bayesfda.posterior.varying import posterior_of
 from bayesfda.toolbox.result import Result
 
 
@@ -16,6 +16,6 @@ def load(path: str | os.PathLike[str]) -> Any:
     for module in pkgutil.iter_modules(toolbox.__path__, f"{toolbox.__name__}."):
         import_module(module.name)  # a class must be defined before a file can name it
     content, idata = storage.read(path)
-    result = content if isinstance(content, Result) else Posterior(*content)
+    result = content if isinstance(content, Result) else posterior_of(*content)
     vars(result)["idata"] = idata
     return result

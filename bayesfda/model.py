@@ -1,8 +1,9 @@
 """Model: a formula, its data and a family, ready to be fitted."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,10 +29,14 @@ from bayesfda.messages import DataWarning, check_choice, check_whole, warn
 from bayesfda.outcome import Outcome, find_family
 from bayesfda.posterior.diagnostics import checked
 from bayesfda.posterior.posterior import Posterior
+from bayesfda.posterior.varying import posterior_of
+from bayesfda.responses.outcome import VaryingOutcome
 from bayesfda.runtime import job
 from bayesfda.search import Trainer
-from bayesfda.terms import check_call, learn_terms
+from bayesfda.terms import check_call, learn_terms, sizes_along_t
 from bayesfda.terms.base import Term
+from bayesfda.terms.varying import vary
+from bayesfda.varying_search import VaryingTrainer
 
 if TYPE_CHECKING:
     from bayesfda.engines.pymc_engine import PymcEngine
@@ -45,6 +50,7 @@ class Model:
     `data` is a DataFrame (a curve is found by its prefix), an xarray Dataset, or a mapping from
     names to arrays, Series and Curves. `offset`, `weights`, `trials` and `event` name variables.
     `priors` maps names in the summary to PyMC distributions. Rows with missing values are left out.
+    With curves on the left of ``~`` every term varies over t, which `period` makes cyclic.
 
     >>> import bayesfda as bf
     >>> study = bf.simulate.fgam(100, seed=1)
@@ -64,23 +70,37 @@ class Model:
         trials: str | None = None,
         event: str | None = None,
         priors: Mapping[str, Any] | None = None,
+        period: float | None = None,
     ) -> None:
-        response, calls = parse_formula(formula)
+        responses, calls = parse_formula(formula)
         named = {"offset": offset, "weights": weights, "trials": trials, "event": event}
         roles = {role: parse_variable(v, role) for role, v in named.items() if v is not None}
         family_class, link = find_family(family, link, roles)
-        for call in calls:
+        for call, response in itertools.product(calls, responses):
             check_call(call)
             if response.column in call.columns:
                 raise ValueError(f"The response {response} is also a predictor, in {call.label}.")
-        columns = [response.column, *(name for call in calls for name in call.columns)]
+        columns = [variable.column for variable in responses]
+        columns += [name for call in calls for name in call.columns]
         columns += [variable.column for variable in roles.values()]
         frame = Frame.read(data, columns, [name for call in calls for name in call.graphs])
-        self.formula, self.priors = formula, dict(priors or {})
+        self.formula, self.priors, self.period = formula, dict(priors or {}), period
         self._frame, self._notes = _usable_rows(frame, roles.get("weights"))
-        self._outcome = Outcome.learn(response, family_class, link, roles, self._frame)
+        has_curves, given = frame.is_curves(responses[0]), (family_class, link, roles, self._frame)
+        sizes = sizes_along_t(calls, has_curves)
+        if period is not None and not has_curves:
+            raise ValueError(
+                "period= makes a curve response's t cyclic, but this response is not one."
+            )
+        self._outcome: Outcome
+        if has_curves or len(responses) > 1:
+            self._outcome = VaryingOutcome.of(responses, *given, period)
+        else:
+            self._outcome = Outcome.learn(responses[0], *given)
         with job(progress=None):
             self._terms = learn_terms(calls, self._frame)
+            if isinstance(self._outcome, VaryingOutcome):
+                self._terms = vary(self._terms, self._outcome.axis, sizes, self._frame)
         if self.priors:
             self._pymc()  # checks their names
 
@@ -89,6 +109,8 @@ class Model:
 
     @cached_property
     def _trainer(self) -> Trainer:
+        if isinstance(self._outcome, VaryingOutcome):
+            return VaryingTrainer(self._terms, self._outcome, self._frame)
         return Trainer(self._terms, self._outcome, self._frame)
 
     @cached_property
@@ -121,8 +143,9 @@ class Model:
         return PymcEngine(mode, self._peak, self.priors, self._outcome.name)
 
     def _posterior(self, fit: Fit) -> Posterior:
-        fit = replace(fit, notes=(*self._notes, *fit.notes))
-        return Posterior(self.formula, self._outcome, self._searched[0], self._frame, checked(fit))
+        terms, mode = self._searched
+        fit = self._trainer.finished(replace(fit, notes=(*self._notes, *fit.notes)), mode)
+        return posterior_of(self.formula, self._outcome, terms, self._frame, checked(fit))
 
     def fit(
         self,
@@ -152,6 +175,11 @@ class Model:
             replicates,
         )  # fmt: skip
         use_pymc, rng = self._needs_pymc(engine, options), np.random.default_rng(seed)
+        later = int(rng.spawn(1)[0].integers(2**32))
+        if isinstance(self._outcome, VaryingOutcome) and (method == "gcv" or bands != "bayesian"):
+            raise ValueError(
+                'With this response, use "nuts", "advi" or "reml", and Bayesian bands.'
+            )
         if bands != "bayesian" and any(term.field_axes for term in self._terms):
             raise ValueError('With gp or car, bands must be "bayesian".')
         with job(cores if cores is None else check_whole("cores", cores, 1), progress):
@@ -164,10 +192,9 @@ class Model:
             elif self._peak:
                 sample = sample_fields(self._peak, options, rng)
             else:
-                sample = sample_fast(
-                    joint_mode(mode) if mode is not self._searched[1] else self._joint, options, rng
-                )
-            fit = sample.to_fit(method, int(rng.integers(2**32)))
+                mode = self._joint if mode is self._searched[1] else joint_mode(mode)
+                sample = sample_fast(mode, options, rng, partial(self._trainer.density, seed=later))
+            fit = sample.to_fit(method, later)
         if bands != "bayesian":
             fit = replace(fit, notes=(*fit.notes, f"Bands are from the {bands}."))
         return self._posterior(fit)
@@ -201,6 +228,8 @@ class Model:
         The likelihood is then yours to write. This model's family only sets the scale of the
         priors, the basis sizes and the sampler's coordinates, so choose the nearest one.
         """
+        if isinstance(self._outcome, VaryingOutcome):
+            raise ValueError("Your own likelihood needs a single scalar response.")
         eta = self._pymc().add_predictors(with_family=False).eta
         return eta.T if self._outcome.family.classes else eta[0]
 
@@ -238,7 +267,13 @@ class Model:
             roles: dict[str, Any] = {role: str(v) for role, v in self._outcome.roles.items()}
             family, frame = self._outcome.family, self._frame.take(rows)
             model = Model(
-                self.formula, frame, family.name, family.link, priors=self.priors, **roles
+                self.formula,
+                frame,
+                family.name,
+                family.link,
+                priors=self.priors,
+                period=self.period,
+                **roles,
             )
             return model.fit(seed=rng, **fit_options)
 

@@ -50,6 +50,10 @@ class Outcome(Stored):
     def name(self) -> str:
         return str(self.variable)
 
+    @property
+    def responses(self) -> tuple[Variable, ...]:
+        return (self.variable,)
+
     def needed(self, predictive: bool) -> list[str]:
         """The columns that a prediction reads, besides those of the terms."""
         roles = ["offset"]

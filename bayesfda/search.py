@@ -6,22 +6,25 @@ import numpy as np
 
 from bayesfda.blocks import Block
 from bayesfda.data.frame import Frame
+from bayesfda.engines.density import Density, density_at
 from bayesfda.engines.design import MAX_DENSE_GROUPS, Design
 from bayesfda.engines.joint import joint_mode
 from bayesfda.engines.mode import Mode, find_mode
 from bayesfda.engines.problem import Problem
 from bayesfda.fields.block import FieldBlock
+from bayesfda.fit import Fit
 from bayesfda.outcome import Outcome
 from bayesfda.terms.base import Term
 
 CLEAR_GAIN = 1.0  # in the log marginal likelihood
-MAX_SEARCHED_SIZE = 1000
 PILOT_ROWS = 3000
 PILOT_SHARE = 1 / 30  # one more step in size is enough for 30 times the rows
 
 
 class Trainer:
     """Fits the same data with whatever basis sizes the terms have."""
+
+    most_coefficients = 1000
 
     def __init__(self, terms: Sequence[Term], outcome: Outcome, frame: Frame) -> None:
         self.outcome, self.frame = outcome, frame
@@ -58,8 +61,17 @@ class Trainer:
             )
         return self._grow(terms)
 
-    def _grow(self, terms: tuple[Term, ...]) -> tuple[tuple[Term, ...], Mode]:
-        mode, settled, index = self.mode(terms), 0, 0
+    def density(self, mode: Mode, seed: int) -> Density:
+        return density_at(mode)
+
+    def finished(self, fit: Fit, mode: Mode) -> Fit:
+        """The fit, with whatever was learned outside the engine."""
+        return fit
+
+    def _grow(
+        self, terms: tuple[Term, ...], mode: Mode | None = None
+    ) -> tuple[tuple[Term, ...], Mode]:
+        mode, settled, index = mode or self.mode(terms), 0, 0
         while settled < len(terms):
             best = self._best_growth(terms, index, mode)
             if best is None:
@@ -78,7 +90,7 @@ class Trainer:
 
         def attempt(growth: tuple[int, ...]) -> tuple[tuple[Term, ...], Mode] | None:
             grown = term.grown(growth, inputs)
-            if mode.problem.size + size(grown) - size(term) > MAX_SEARCHED_SIZE:
+            if mode.problem.size + size(grown) - size(term) > self.most_coefficients:
                 return None
             candidate = (*terms[:index], grown, *terms[index + 1 :])
             return candidate, self.mode(candidate, near=mode)

@@ -15,6 +15,10 @@ class Stored:
     """Base of every dataclass in a saved fit. Its name and fields are part of the file format."""
 
     def __init_subclass__(cls) -> None:
+        if (other := _CLASSES.get(cls.__name__, cls)).__module__ != cls.__module__:
+            raise TypeError(
+                f"Saved files know {cls.__name__} from {other.__module__}. Rename yours."
+            )
         _CLASSES[cls.__name__] = cls
 
 

@@ -8,12 +8,15 @@ import numpy as np
 
 from bayesfda.arrays import Array
 from bayesfda.engines import kernels, series
+from bayesfda.engines.emulator import Emulator, emulate
 from bayesfda.engines.mode import Mode, residual_df
 from bayesfda.engines.system import System
 from bayesfda.engines.warp import Warp
 from bayesfda.runtime import chunks, for_each
 
 SERIES_TOLERANCE = 0.02  # in the log density
+EMULATED_COST = 60_000  # a gradient that takes more nanoseconds than this is worth avoiding
+EMULATED_SIZE = 12
 
 
 class Density:
@@ -59,6 +62,10 @@ class Density:
         """Roughly the nanoseconds that one gradient takes."""
         return 2000 + self.mode.problem.size**3 / 20
 
+    def stand_in(self, rng: np.random.Generator) -> Emulator | None:
+        """An interpolant to sample in its place, if that pays."""
+        return None
+
     def means(self, points: Array) -> Array:
         """The mean of theta and u, given each row."""
         problem = self.mode.problem
@@ -86,6 +93,11 @@ class CollapsedDensity(Density):
     @property
     def cost(self) -> float:
         return 2000 if self.has_series else super().cost
+
+    def stand_in(self, rng: np.random.Generator) -> Emulator | None:
+        if self.cost < EMULATED_COST or self.size > EMULATED_SIZE:
+            return None
+        return emulate(lambda x: self(x)[0], np.zeros(self.size), np.eye(self.size), rng, first=15)
 
     def unknowns(self, points: Array, rng: np.random.Generator) -> Array | None:
         problem, hyperparameters = self.mode.problem, self.warp(points)

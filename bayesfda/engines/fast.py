@@ -1,5 +1,6 @@
 """The tuned engine: each method, from a mode to draws."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,31 +9,52 @@ from scipy.linalg import cholesky, solve_triangular
 
 from bayesfda.arrays import Array
 from bayesfda.engines.advi import fit_advi, sample_advi
-from bayesfda.engines.density import density_at
+from bayesfda.engines.density import Density, density_at
 from bayesfda.engines.mode import POSTERIOR, Criterion, Mode, find_mode
 from bayesfda.engines.nuts import sample_density
 from bayesfda.engines.options import Options
 from bayesfda.engines.sample import Sample
 from bayesfda.runtime import in_parallel
 
+CHECKED_DRAWS = 60
+STAND_IN_TOLERANCE = 0.15  # the sd of its error in the log density
 
-def sample_fast(mode: Mode, options: Options, rng: np.random.Generator) -> Sample:
-    sample = (_empirical_bayes if options.is_empirical else _posterior)(mode, options, rng)
+
+def sample_fast(
+    mode: Mode, options: Options, rng: np.random.Generator,
+    density_of: Callable[[Mode], Density] = density_at,
+) -> Sample:  # fmt: skip
+    if options.is_empirical:
+        sample = _empirical_bayes(mode, options, rng)
+    else:
+        sample = _posterior(mode, density_of(mode), options, rng)
     return _bootstrap(sample, options, rng) if options.bands == "bootstrap" else sample
 
 
-def _posterior(mode: Mode, options: Options, rng: np.random.Generator) -> Sample:
-    density, unknowns = density_at(mode), None
+def _posterior(mode: Mode, density: Density, options: Options, rng: np.random.Generator) -> Sample:
+    unknowns = None
     statistics: dict[str, Array] = {}
     diagnostics: dict[str, Any] = {}
     while unknowns is None:
         if options.method == "nuts":
-            points, statistics = sample_density(density, options, rng)
+            points, statistics = _nuts(density, options, rng)
         else:
             points, diagnostics = sample_advi(density, options, rng)
         unknowns = density.unknowns(points, rng)
     hyperparameters = density.warp(points)
     return Sample(mode, hyperparameters, unknowns, options.chains, statistics, diagnostics)
+
+
+def _nuts(
+    density: Density, options: Options, rng: np.random.Generator
+) -> tuple[Array, dict[str, Array]]:
+    """On the density's stand-in, unless it has none or fresh draws show that to be off."""
+    if emulator := density.stand_in(rng):
+        points, statistics = sample_density(emulator, options, rng)
+        some = rng.permutation(points)[:CHECKED_DRAWS]
+        if emulator.error(some, density(emulator.hyperparameters(some))[0]) <= STAND_IN_TOLERANCE:
+            return emulator.hyperparameters(points), statistics
+    return sample_density(density, options, rng)
 
 
 def _criterion(options: Options) -> Criterion:

@@ -64,10 +64,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         self.start = self.family.start(self.response)
-        if self.collapsed:
-            gram = self.cross_products[0][:-1, :-1]
-        else:
-            gram = self._all_columns.T @ self._all_columns
+        gram = self.plain_gram
         self.moments = gram / gram[0, 0]
         self.variances = np.maximum(np.diag(self.moments) - self.moments[0] ** 2, 0)
         self._drop_aliased()
@@ -82,6 +79,17 @@ class Problem:
         weights = self.response.weights
         sizes = [np.unique(b.sums(b.value * weights)).size for b in self.design.grouped]
         return max(sizes, default=0) <= MAX_BUCKETS
+
+    @property
+    def plain_gram(self) -> Array:
+        """The columns' cross-products, by which they are scaled and found to be aliased."""
+        if self.collapsed:
+            return self.cross_products[0][:-1, :-1]
+        return self._all_columns.T @ self._all_columns
+
+    def as_rows(self) -> "Problem":
+        """The problem with `columns` and a `response` that have a row for each observation."""
+        return self
 
     @property
     def offset(self) -> Array:

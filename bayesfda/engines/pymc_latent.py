@@ -20,7 +20,7 @@ def departures(problem: Problem, theta: Any) -> Any:
     They are standardised by their distribution given the curve's own readings.
     """
     scores: dict[str, Any] = {}
-    added = [pt.zeros(problem.design.rows)] * problem.family.predictors
+    added = [pt.zeros(len(problem.response.y))] * problem.family.predictors
     for block in latent_blocks(problem.design):
         name, (mean, functions) = block.latent.name, block.latent.normal(slice(None))
         if name not in scores:

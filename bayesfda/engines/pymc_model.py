@@ -60,7 +60,7 @@ def add_predictors(mode: Mode, priors: Mapping[str, Any], with_family: bool = Tr
 
     Without `with_family`, the family's own parameters are held at their mode.
     """
-    problem, family = mode.problem, mode.problem.family
+    problem, family = mode.problem.as_rows(), mode.problem.family
 
     def positive(name: str, mean: float, precision: float) -> Any:
         if name in priors:
@@ -162,7 +162,7 @@ def _group_effects(
 
 
 def add_likelihood(problem: Problem, predictors: Predictors, response_name: str) -> None:
-    family, response = problem.family, problem.response
+    family, response = problem.family, problem.as_rows().response
     distribution, arguments = family.distribution(pm, *predictors, response)
     name = problem.name_of(response_name)
     name += " observed" if name in pm.modelcontext(None).named_vars else ""

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
-from bayesfda.plots.dynamics import draw_function
-from bayesfda.plots.lines import draw_zero
+from bayesfda.plots.lines import draw_function, draw_zero
 from bayesfda.plots.style import COLOURS, evenly, label, legend
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bayesfda.plots.dynamics import draw_function
+from bayesfda.plots.lines import draw_function
 from bayesfda.plots.style import COLOURS, label, legend
 
 if TYPE_CHECKING:

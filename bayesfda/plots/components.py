@@ -7,15 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesfda.data.curves import Curves
-from bayesfda.plots.lines import draw_band, draw_zero
+from bayesfda.plots.lines import draw_function, draw_zero
 from bayesfda.plots.style import COLOURS, INK, label, legend
+from bayesfda.plots.varying import draw_covariance
 
 DERIVATIVES = (("Curves", "value"), ("Velocity", "value / t"), ("Acceleration", "value / t²"))
-
-
-def _draw(ax: Axes, band: xr.Dataset, colour: str) -> object:
-    values = np.stack([band[part].values for part in ("mean", "lower", "upper")])
-    return draw_band(ax, band["t"].values, values, colour, np.ones(band.sizes["t"], dtype=bool))
 
 
 def _figure(rows: int, columns: int, band: xr.Dataset) -> tuple[Figure, list[list[Axes]]]:
@@ -31,7 +27,7 @@ def plot_smooth(curves: Curves, bands: list[xr.Dataset]) -> Figure:
     rows, columns, values = curves.observations()
     for ax, band, (title, unit) in zip(axes, bands, DERIVATIVES, strict=False):
         for row in range(len(curves)):
-            _draw(ax, band.isel(curve=row), COLOURS[row % len(COLOURS)])
+            draw_function(ax, band.isel(curve=row), COLOURS[row % len(COLOURS)])
         label(ax, title, "t", unit)
     colours = np.array(COLOURS)[rows % len(COLOURS)]
     size = float(np.clip(1500 / rows.size, 0.5, 9))
@@ -46,16 +42,15 @@ def plot_smooth(curves: Curves, bands: list[xr.Dataset]) -> Figure:
 def plot_moments(curves: Curves, mean: xr.Dataset, covariance: xr.Dataset) -> Figure:
     figure, ((left, middle, right),) = _figure(1, 3, mean)
     curves.plot(left, most=100)
-    _draw(left, mean, COLOURS[1])
+    draw_function(left, mean, COLOURS[1])
     label(left, "Mean function", "t", "value")
-    times, surface = covariance["t"].values, covariance["mean"].values
-    _draw(middle, covariance.isel(s=xr.DataArray(np.arange(times.size), dims="t")), COLOURS[0])
+    times = covariance["t"].values
+    draw_function(
+        middle, covariance.isel(s=xr.DataArray(np.arange(times.size), dims="t")), COLOURS[0]
+    )
     middle.set_ylim(bottom=0)
     label(middle, "Variance function, without noise", "t", "variance")
-    top = np.abs(surface).max()
-    image = right.contourf(times, times, surface, 15, cmap="RdBu_r", vmin=-top, vmax=top)
-    figure.colorbar(image, ax=right).ax.tick_params(labelsize=8)
-    label(right, "Covariance function", "t", "s")
+    draw_covariance(right, covariance, "Covariance function")
     return figure
 
 
@@ -70,7 +65,7 @@ def plot_components(
     times, centre = mean["t"].values, mean["mean"].values
     for j, (above, below) in enumerate(zip(top[1:], bottom[1:], strict=True)):
         draw_zero(above)
-        _draw(above, functions.isel(component=j), COLOURS[0])
+        draw_function(above, functions.isel(component=j), COLOURS[0])
         label(above, f"Eigenfunction {j + 1}: {explained['mean'].values[j]:.1%}", "t", "φ(t)")
         step = 2 * np.sqrt(eigenvalues["mean"].values[j]) * functions["mean"].values[j]
         lines = below.plot(times, centre, color=INK, lw=1.4)

@@ -1,20 +1,11 @@
 """A differential equation's coefficients, forcing and solutions."""
 
 import matplotlib.pyplot as plt
-import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from bayesfda.plots.lines import draw_band, draw_zero
+from bayesfda.plots.lines import draw_function, draw_zero
 from bayesfda.plots.style import COLOURS, label, legend, plain
-
-
-def draw_function(ax: Axes, band: xr.Dataset, colour: str = COLOURS[0]) -> Line2D:
-    """A Band over t alone."""
-    t, values = band["t"].values, band[["mean", "lower", "upper"]].to_dataarray().values
-    return draw_band(ax, t, values, colour, np.ones(t.size, dtype=bool))
 
 
 def plot_dynamics(

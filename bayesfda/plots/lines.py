@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
@@ -57,6 +58,12 @@ def draw_band(ax: Axes, x: Array, values: Array, colour: str, has_data: Array) -
         ax.add_artist(Line2D(x, values[0], color=colour, lw=0.9, ls=":", alpha=0.6, gid="faded"))
         ax.update_datalim([(x[0], 0), (x[-1], 0)], updatey=False)
     return ax.plot(x, mean, color=colour, lw=1.6, gid="mean")[0]
+
+
+def draw_function(ax: Axes, band: xr.Dataset, colour: str = COLOURS[0]) -> Line2D:
+    """A Band over t alone."""
+    t, values = band["t"].values, band[["mean", "lower", "upper"]].to_dataarray().values
+    return draw_band(ax, t, values, colour, np.ones(t.size, dtype=bool))
 
 
 def draw_zero(ax: Axes) -> None:

@@ -33,7 +33,12 @@ SLICED_MAP_POINTS = 25  # fewer, because every point of a process is kriged
 
 
 def plot_posterior(
-    post: "Posterior", terms: Sequence["Term"], prob: float, simultaneous: bool, residuals: bool
+    post: "Posterior",
+    terms: Sequence["Term"],
+    prob: float,
+    simultaneous: bool,
+    residuals: bool,
+    more: Sequence[Panel] = (),
 ) -> Figure:
     """The terms, and then the residuals if they are asked for and the fit has any."""
     groups, notes, has_bands = [], [], False
@@ -51,7 +56,7 @@ def plot_posterior(
     if residuals and post.fit.has_likelihood and post.method != "prior":
         found = post.residuals()
         groups.append(residual_panels(found["fitted"].values, found["deviance"].values))
-    return _arrange(groups, notes)
+    return _arrange([*groups, list(more)] if more else groups, notes)
 
 
 def _term_panels(

@@ -74,6 +74,11 @@ def _problems(found: dict[str, Any], fit: Fit | Run) -> list[str]:
     if not found.get("converged", True):
         way_out = "Raise max_steps, or use" if fit.method == "advi" else "Use"
         problems.append(f'The {fit.method.upper()} fit has not converged. {way_out} method="nuts".')
+    if not found.get("settled", True):
+        problems.append(
+            "The residuals' covariance was still changing when its fit stopped. Remove terms that "
+            "can stand in for the residual curves, or use the gaussian family."
+        )
     # Pareto k ignores scale, so it can be high even when the ratios are all but equal.
     if not (found.get("pareto_k", 0) <= MAX_PARETO_K or found["efficiency"] >= MIN_EFFICIENCY):
         problems.append(

@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayesfda.arrays import Array
+from bayesfda.blocks import Block
 from bayesfda.data.frame import Frame
 from bayesfda.families import Response
 from bayesfda.fit import Fit
@@ -55,14 +56,16 @@ class Posterior:
     @cached_property
     def idata(self) -> xr.DataTree:
         """For ArviZ: the scalar parameters, the sampler's statistics and the response."""
-        observed = {self._response_key: ("obs", self.outcome.read(self.frame).y)}
-        data = xr.Dataset(observed, {"obs": self._unique_rows})
+        data = self._observed().to_dataset(name=self._response_key)
         return xr.DataTree.from_dict({**arviz_groups(self.fit), "observed_data": data})
+
+    def _observed(self) -> xr.DataArray:
+        return xr.DataArray(self.outcome.read(self.frame).y, {"obs": self._unique_rows})
 
     @property
     def _response_key(self) -> str:
         name = self.outcome.name.replace("/", "_")
-        return f"{name}_" if name in ("obs", "chain", "draw") else name
+        return f"{name}_" if name in ("obs", "chain", "draw", "t", "reading") else name
 
     @property
     def _unique_rows(self) -> Array:
@@ -98,6 +101,25 @@ class Posterior:
         names = [variable.column for term in self.terms for variable in term.variables]
         return Frame.read(data, [*names, *extra])
 
+    def _completed(self, frame: Frame) -> tuple[Frame, Array]:
+        """The frame with a complete row in place of each incomplete one, and a mask of those."""
+        lacking, missing = (
+            (np.zeros(len(frame), bool), "") if frame is self.frame else frame.incomplete()
+        )
+        if not missing:
+            return frame, lacking
+        if lacking.all():
+            raise ValueError(f"{missing} There is nothing to predict from.")
+        warn(f"{missing} Their results are NaN.", DataWarning)
+        return frame.take(np.where(lacking, np.argmin(lacking), np.arange(len(frame)))), lacking
+
+    def _as_exact(self, latent: bool | None) -> Self:
+        check_choice("latent", latent, (None, False))
+        if latent is None:
+            return self
+        terms = tuple(term.as_exact() for term in self.terms)
+        return type(self)(self.formula, self.outcome, terms, self.frame, self.fit)
+
     def _over_rows(
         self,
         frame: Frame,
@@ -106,21 +128,13 @@ class Posterior:
         support: tuple[float, float] = (-np.inf, np.inf),
     ) -> Quantity:
         """``values(eta, given, rows)`` for each row of the frame. Incomplete rows get NaN."""
-        lacking, missing = (
-            frame.incomplete() if frame is not self.frame else (np.zeros(0, bool), "")
-        )
-        whole = frame
-        if missing:
-            if lacking.all():
-                raise ValueError(f"{missing} There is nothing to predict from.")
-            warn(f"{missing} Their results are NaN.", DataWarning)
-            whole = frame.take(np.where(lacking, np.argmin(lacking), np.arange(len(frame))))
+        whole, lacking = self._completed(frame)
         given = self.outcome.given(whole)
         eta = self._predictor.on(whole, given.offset, is_new=frame is not self.frame)
 
         def compute(rows: slice) -> Array:
             result = values(eta(rows), given.take(rows), rows)
-            if missing:
+            if whole is not frame:
                 result = result.astype(float)
                 result[lacking[rows]] = np.nan
             return result
@@ -168,10 +182,7 @@ class Posterior:
         Latent curves are inferred from their own readings alone; `latent=False` takes them as exact.
         """
         check_choice("kind", kind, ("mean", "link", "predictive"))
-        check_choice("latent", latent, (None, False))
-        if latent is False:
-            terms = tuple(term.as_exact() for term in self.terms)
-            exact = Posterior(self.formula, self.outcome, terms, self.frame, self.fit)
+        if (exact := self._as_exact(latent)) is not self:
             return exact.predict(data, kind, prob, simultaneous, draws, seed)
         if kind == "predictive":
             return self._simulated(data, seed, as_indicators=True).band(prob, simultaneous, draws)
@@ -258,8 +269,8 @@ class Posterior:
     def test(self, label: str, null: str = "zero") -> hypotheses.TestResult:
         """Test that a term is "zero", or "linear" in its variable (for `af`, in x)."""
         check_choice("null", null, ("zero", "linear"))
-        term, rows = self._predictor.term(label), len(self.frame)
-        blocks, fits = term.blocks(term.read(self.frame)), self._predictor.fits(term)
+        term = self._predictor.term(label)
+        (blocks, rows, spare), fits = self._tested(term), self._predictor.fits(term)
         size = sum(block.prior.size for block in blocks)
         tested = term.curved() if null == "linear" else np.ones(size, dtype=bool)
         if (ratios := np.concatenate([fit.likelihood_ratios for fit in fits])).size:
@@ -267,9 +278,14 @@ class Posterior:
         else:
             parts = zip(blocks, fits, np.split(tested, len(blocks)), strict=True)
             draws = np.vstack([hypotheses.informed_directions(*part, rows) for part in parts])
-            spare = rows - 1 - self.edf.sum() if self.family.dispersions else None
             result = hypotheses.wald_test(draws, spare)
         return hypotheses.TestResult(term.label, null, *result)
+
+    def _tested(self, term: Term) -> tuple[list[Block], int, float | None]:
+        """The term's blocks on the training data, their rows, and any residual degrees of freedom."""
+        rows = len(self.frame)
+        spare = rows - 1 - self.edf.sum() if self.family.dispersions else None
+        return term.blocks(term.read(self.frame)), rows, spare
 
     def residuals(self) -> xr.Dataset:
         """Each training row's `fitted` predictor and its scaled `deviance` residual."""
@@ -279,31 +295,34 @@ class Posterior:
         response, psi = self.outcome.read(self.frame), self.fit.psi.mean(axis=1)
         mean = replace(self._predictor, fit=self.fit.mean()).on(self.frame, response.offset)
         eta = np.hstack([mean(rows)[..., 0] for rows in chunks(len(self.frame), 4096)])
-        likelihood = Likelihood(self.family, response)
-        deviance = np.sign(likelihood(eta, psi).d_eta[0]) * np.sqrt(likelihood.deviances(eta, psi))
+        deviance = Likelihood(self.family, response).signed_deviances(eta, psi)
         variables = {"fitted": ("obs", eta[0]), "deviance": ("obs", deviance)}
         return xr.Dataset(variables, {"obs": self.frame.index})
 
     def log_likelihood(self, data: Any = None) -> xr.DataArray:
         """Each row's log density under each draw, for `data` or for the training rows."""
         self._check_has_likelihood()
-        variables = [self.outcome.variable, *self.outcome.roles.values()]
+        variables = [*self.outcome.responses, *self.outcome.roles.values()]
         frame = self._read(data, [variable.column for variable in variables])
         if missing := frame.incomplete()[1]:
             raise ValueError(f"{missing} Drop those rows.")
+        compute = self._log_densities(frame)
+        return Quantity(
+            {"obs": frame.index}, len(frame), compute, self.fit.chains, self.fit.count
+        ).draws()
+
+    def _log_densities(self, frame: Frame) -> Callable[[slice], Array]:
         response = self.outcome.read(frame)
         if any(term.is_latent for term in self.terms):
-            latent = LatentRows(self._predictor, self.family, frame, response.offset)
-            compute = latent.log_likelihood(response)
-            return Quantity(
-                {"obs": frame.index}, len(frame), compute, self.fit.chains, self.fit.count
-            ).draws()
+            return LatentRows(self._predictor, self.family, frame, response.offset).log_likelihood(
+                response
+            )
 
         def values(eta: Array, _: Response, rows: slice) -> Array:
             likelihood = Likelihood(self.family, response.take(rows))
             return likelihood.of_draws(eta.transpose(2, 0, 1), self.fit.psi.T).logp.T
 
-        return self._over_rows(frame, values, {}).draws()
+        return self._over_rows(frame, values, {}).compute
 
     def _add_group(self, name: str, values: xr.DataArray) -> None:
         self.idata[name] = values.assign_coords(obs=self._unique_rows).to_dataset(

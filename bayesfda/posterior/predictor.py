@@ -107,9 +107,11 @@ class Predictor:
             self.fit.count,
         )
 
-    def effect(
-        self, term: Term, at: Mapping[str, Any] | None, deriv: Mapping[str, int] | int | None
-    ) -> tuple[dict[str, Array], Callable[[slice], Array]]:
+    @staticmethod
+    def checked_options(
+        term: Term, at: Any, deriv: Any
+    ) -> tuple[Mapping[str, Any], Mapping[str, int]]:
+        """`at` and `deriv`, by axis."""
         if len(term.axes) == 1:  # the only axis need not be named
             at = at if at is None or isinstance(at, Mapping) else {term.axes[0]: at}
             deriv = deriv if deriv is None or isinstance(deriv, Mapping) else {term.axes[0]: deriv}
@@ -122,7 +124,12 @@ class Predictor:
                 )
         for axis, order in options["deriv"].items():
             check_whole(f"deriv[{axis!r}]", order, 0, 7)
-        axes, blocks = term.effect(**options)
+        return options["at"], options["deriv"]
+
+    def effect(
+        self, term: Term, at: Any, deriv: Any
+    ) -> tuple[dict[str, Array], Callable[[slice], Array]]:
+        axes, blocks = term.effect(*self.checked_options(term, at, deriv))
         return axes, self.total([term], blocks)
 
     def contrast(
@@ -134,19 +141,22 @@ class Predictor:
                 f"{term.label} has no levels to compare. Give a factor, re(group), or a term with "
                 "by=factor."
             )
-        parts = [(term, at, deriv)]
-        if term.adds_to_main_effect and not any(deriv.values()):
-            parts += [
-                (main, {}, {}) for main in self.terms if main.axes == (factor,) and main.is_linear
-            ]
-        sides = [
-            [self.effect(part, {**where, factor: level}, orders) for part, where, orders in parts]
-            for level in (first, second)
-        ]
+        sides = [self.effect(term, {**at, factor: level}, deriv) for level in (first, second)]
+        axes = {axis: values for axis, values in sides[0][0].items() if axis != factor}
+        gap = np.zeros((1, 1, 1))
+        for main in self.terms if term.adds_to_main_effect else ():
+            along = main.axes[1:]  # the response's axis, if it has one
+            if main.is_main_effect_of(factor) and not any(deriv[a] for a in deriv.keys() - along):
+                where, orders = {a: axes[a] for a in along}, {a: deriv.get(a, 0) for a in along}
+                whole = slice(0, len(axes[along[0]]) if along else 1)
+                ends = [
+                    self.effect(main, where | {factor: level}, orders)[1](whole)
+                    for level in (first, second)
+                ]
+                gap = ends[0] - ends[1]
 
-        def side(index: int, rows: slice) -> Array:
-            (_, own), *mains = sides[index]
-            return own(rows) + sum(main(slice(0, 1)) for _, main in mains)
+        def compute(rows: slice) -> Array:
+            turns = np.arange(rows.start, rows.stop) % gap.shape[1]
+            return sides[0][1](rows) - sides[1][1](rows) + gap[:, turns]
 
-        axes = {axis: values for axis, values in sides[0][0][0].items() if axis != factor}
-        return self.quantity(axes, lambda rows: side(0, rows) - side(1, rows))
+        return self.quantity(axes, compute)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from typing import Any
 
 from bayesfda.data.frame import Frame, Variable
 from bayesfda.formula import LINEAR, Call
@@ -11,10 +12,12 @@ from bayesfda.terms.base import Term
 from bayesfda.terms.by import By
 from bayesfda.terms.functional import AdditiveFunctional, LinearFunctional
 from bayesfda.terms.linear import Linear
+from bayesfda.terms.pointwise import Concurrent, function_on_function
 from bayesfda.terms.process import GaussianProcess
 from bayesfda.terms.random import RandomEffect
 from bayesfda.terms.scores import ScoreTerm
 from bayesfda.terms.smooth import Smooth
+from bayesfda.terms.spline import per_margin
 
 TERMS: dict[str, Callable[..., Term]] = {
     "s": Smooth.learn,
@@ -22,6 +25,8 @@ TERMS: dict[str, Callable[..., Term]] = {
     "lf": LinearFunctional.learn,
     "af": AdditiveFunctional.learn,
     "fpc": ScoreTerm.learn,
+    "ff": function_on_function,
+    "concurrent": Concurrent.learn,
     "re": RandomEffect.learn,
     "gp": GaussianProcess.learn,
     "car": ConditionalAutoregression.learn,
@@ -39,7 +44,7 @@ def check_call(call: Call) -> None:
         )
     signature = inspect.signature(TERMS[call.function])
     known = [p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
-    known += ["by", "name"]
+    known += ["by", "name", "kt"]
     for option in call.options:
         if option not in known:
             raise ValueError(
@@ -50,6 +55,22 @@ def check_call(call: Call) -> None:
         signature.bind(call.label, None, *call.variables)
     except TypeError:
         raise ValueError(f"{call.label} has the wrong number of variables.") from None
+
+
+def sizes_along_t(calls: list[Call], has_curves: bool) -> dict[str, Any]:
+    """By label, the number of functions of the response's t that a call asks for."""
+    sizes = {}
+    for call in calls:
+        size, own = call.options.get("kt"), call.function in ("ff", "concurrent")
+        if not has_curves and (own or size is not None):
+            what = call.label if own else f"kt, in {call.label},"
+            raise ValueError(
+                f"{what} needs curves on the left of ~. For a scalar response, use lf."
+            )
+        if own and size is None:
+            size = per_margin("k", call.options.get("k"), 2)[1]
+        sizes[call.label] = size
+    return sizes
 
 
 def learn_terms(calls: list[Call], frame: Frame) -> tuple[Term, ...]:
@@ -70,7 +91,7 @@ def learn_terms(calls: list[Call], frame: Frame) -> tuple[Term, ...]:
 
 def _learn(call: Call, frame: Frame) -> Term:
     options = dict(call.options)
-    by = options.pop("by", None)
+    by, _ = options.pop("by", None), options.pop("kt", None)
     try:
         term = TERMS[call.function](call.label, frame, *call.variables, **options)
         return term if by is None else By.around(term, frame, by)

@@ -75,6 +75,9 @@ class Term(Stored, ABC):
         """Whether a gap between two levels also includes their factor's main effect."""
         return False
 
+    def is_main_effect_of(self, factor: str) -> bool:
+        return self.is_linear and self.axes == (factor,)
+
     def observed(self, inputs: Inputs) -> dict[str, Array]:
         """Where the data lie on the effect's axes. Curves give arrays of (curves, points)."""
         return {}
@@ -99,6 +102,14 @@ class Term(Stored, ABC):
     def as_multiplier(self, inputs: Inputs) -> "Term":
         """The term as it should be when it multiplies a numeric variable."""
         return self
+
+    def coarser(self, inputs: Inputs) -> "Term":
+        """The term as a margin of a tensor product, whose search starts at a smaller size."""
+        return self
+
+    def reached(self, axes: Mapping[str, Array]) -> Array | None:
+        """A mask over these axes, the response's last, if the effect is zero on part of them."""
+        return None
 
     @property
     def is_latent(self) -> bool:

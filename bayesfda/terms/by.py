@@ -96,6 +96,12 @@ class By(Term):
     def sized_after(self, pilot: Self, inputs: Inputs) -> Self:
         return replace(self, inner=self.inner.sized_after(pilot.inner, inputs[:-1]))
 
+    def coarser(self, inputs: Inputs) -> Term:
+        return replace(self, inner=self.inner.coarser(inputs[:-1]))
+
+    def reached(self, axes: Mapping[str, Array]) -> Array | None:
+        return self.inner.reached(axes)
+
     @property
     def is_latent(self) -> bool:
         return self.inner.is_latent

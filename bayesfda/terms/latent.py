@@ -79,6 +79,9 @@ class Latent(Term):
         parts = inputs[0], integrals, is_linear, inner.centre, np.arange(rows), np.ones(rows)
         return [LatentBlock(self.label, inner.prior, *parts, shift)]
 
+    def coarser(self, inputs: Inputs) -> Term:
+        return replace(self, inner=self.inner.coarser(self._imputed(inputs)))
+
     @property
     def is_latent(self) -> bool:
         return True

@@ -34,7 +34,10 @@ class LevelTerm(Term):
     def factor_axis(self) -> str:
         return self.group.column
 
-    def effect(self, at: Mapping[str, Any], deriv: Mapping[str, int]) -> Effect:
+    def chosen(self, at: Mapping[str, Any], deriv: Mapping[str, int]) -> Array:
         refuse_derivative(self.factor_axis, deriv)
-        codes = chosen_levels(self.factor_axis, self.levels, at)
+        return chosen_levels(self.factor_axis, self.levels, at)
+
+    def effect(self, at: Mapping[str, Any], deriv: Mapping[str, int]) -> Effect:
+        codes = self.chosen(at, deriv)
         return Effect({self.factor_axis: np.array(self.levels)[codes]}, [self.block(codes)])

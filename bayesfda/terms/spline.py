@@ -16,6 +16,7 @@ from bayesfda.messages import ExtrapolationWarning, check_between, warn
 from bayesfda.terms.base import Effect, Inputs, Term, chosen_points
 from bayesfda.terms.linear import row_products
 
+MARGIN_LADDER = (7, 11, 17, 26)
 MAX_COLUMNS = 2500
 MAX_SEARCHED_COLUMNS = 700
 
@@ -135,6 +136,17 @@ class SplineTerm(Term):
 
     def grown(self, growth: tuple[int, ...], inputs: Inputs) -> Self:
         return replace(self, margins=self._grown_margins(growth)).centred(inputs)
+
+    def coarser(self, inputs: Inputs) -> Self:
+        def margin(old: Basis) -> Basis:
+            sizes = MARGIN_LADDER if len(self.margins) == 1 else MARGIN_LADDER[:1]
+            sizes = tuple(
+                s for s in sizes if old.kind.smallest <= s <= max(old.size, *old.larger, 0)
+            )
+            fewer = (old.axis, old.low, old.high, old.kind, sizes, old.spacing)
+            return Basis.build(*fewer) if old.larger and sizes else old
+
+        return replace(self, margins=tuple(map(margin, self.margins))).centred(inputs)
 
     @property
     def needs_pilot(self) -> bool:

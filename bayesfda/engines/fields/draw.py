@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesfda.arrays import Array, balanced_cells
 from bayesfda.engines.advi import sample_advi
+from bayesfda.engines.emulator import Emulator, emulate
 from bayesfda.engines.fields.conditional import Conditional, Point
-from bayesfda.engines.fields.emulator import Emulator, emulate
 from bayesfda.engines.fields.layout import Layout
-from bayesfda.engines.fields.peak import Peak, empirical_peak
+from bayesfda.engines.fields.peak import Peak, empirical_peak, evaluate
 from bayesfda.engines.fields.sample import FieldSample
 from bayesfda.engines.nuts import sample_density
 from bayesfda.engines.options import Options
@@ -98,7 +99,7 @@ def sample_fields(peak: Peak, options: Options, rng: np.random.Generator) -> Fie
         peak = empirical_peak(peak, options.method, options.gamma or 1.0)
         found = {"converged": peak.converged}
     elif layout.size:
-        emulator = emulate(peak, rng)
+        emulator = emulate(partial(evaluate, peak.marginal.log_posterior), peak.h, peak.root, rng)
         if options.method == "nuts":
             points, statistics = _thinned_nuts(emulator, options, asked // options.draws, rng)
         else:

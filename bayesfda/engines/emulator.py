@@ -5,6 +5,7 @@ draws from it, measures its error at those draws, and adds them as centres. Flat
 power of it, keep it looking further out.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, ClassVar
 
@@ -13,7 +14,6 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from bayesfda.arrays import Array
-from bayesfda.engines.fields.peak import Peak, evaluate
 from bayesfda.engines.nuts import sample_density
 from bayesfda.engines.options import Options
 from bayesfda.families.special import FAST_MATH, exp
@@ -85,12 +85,16 @@ class Emulator:
         return float(np.clip(errors - np.median(errors), -3, 3).std())
 
 
-def emulate(peak: Peak, rng: np.random.Generator) -> Emulator:
-    size, exact = peak.h.size, peak.marginal.log_posterior
-    batch, centre, root = 5 * size + 5, peak.h, peak.root
+def emulate(
+    exact: Callable[[Array], Array], centre: Array, root: Array, rng: np.random.Generator,
+    first: int = 5,
+) -> Emulator:  # fmt: skip
+    """`exact` takes rows of points. It is `first` asked at twice that many for each dimension."""
+    size = centre.size
+    batch = first * (size + 1)
     directions = rng.standard_normal((batch, size)) * rng.uniform(0.8, 2, (batch, 1))
     h = centre + np.vstack([np.zeros(size), directions, -directions]) @ root.T
-    values, passes = evaluate(exact, h), 0
+    values, passes = exact(h), 0
     while True:
         emulator = Emulator(centre, root, h, np.maximum(values, values.max() - 1e6))
         if passes >= 2 or len(h) > MAX_CENTRES:
@@ -98,7 +102,7 @@ def emulate(peak: Peak, rng: np.random.Generator) -> Emulator:
         inner, outer = emulator.draw(1.0, rng), emulator.draw(FLATTER, rng)
         batch = max(batch, len(h) // 10)
         new = emulator.hyperparameters(np.vstack([inner[:batch], outer[:batch]]))
-        h, values = np.vstack([h, new]), np.append(values, evaluate(exact, new))
+        h, values = np.vstack([h, new]), np.append(values, exact(new))
         # It must pass twice running, or once with room to spare.
         error = emulator.error(inner[:batch], values[-2 * batch : -batch])
         passes = passes + 1 + (error <= TOLERANCE / 2) if error <= TOLERANCE else 0

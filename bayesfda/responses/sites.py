@@ -1,0 +1,92 @@
+"""Expectation propagation: a normal reading that stands in for each binary or count one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesfda.arrays import Array
+from bayesfda.families import Family, Response
+from bayesfda.latent.quadrature import IntegratedLikelihood
+from bayesfda.responses.block import VaryingBlock
+from bayesfda.responses.covariance import CurveCovariance
+from bayesfda.responses.sums import Readings, Sums
+
+LEAST_WEIGHT = 1e-5
+DAMPING = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """Reading i counts as exp(constants[i] - weights[i] (y[i] - eta)**2 / 2), where eta is its
+    predictor less the offset of `response`."""
+
+    family: Family
+    response: Response
+    psi: Array
+    y: Array
+    weights: Array
+    constants: Array
+    psi_precision: Array
+    change: float = np.inf
+
+    @classmethod
+    def first(cls, family: Family, response: Response, psi: Array) -> "Sites":
+        zero = np.zeros(response.y.size)
+        sites = cls(family, response, psi, zero, zero, zero, np.zeros(psi.size))
+        return sites._matched(zero, zero + family.unit**2, 1.0, learn_psi=False)
+
+    def readings(self, plain: Readings) -> Readings:
+        return replace(plain, y=self.y, weights=self.weights * self.family.unit**2)
+
+    def updated(
+        self, readings: Readings, blocks: Sequence[VaryingBlock], theta: Array,
+        covariance: CurveCovariance, codes: Array | None, learn_psi: bool,
+    ) -> "Sites":  # fmt: skip
+        """After one sweep, with the coefficients held at `theta`."""
+        mix, basis = np.append(-theta, 1.0)[:, None], covariance.basis
+        batches, (mean, variance) = list(readings.batches(mix.size)), np.empty((2, self.y.size + 1))
+        residuals = [readings.cells(blocks, batch) @ mix for batch in batches]
+        parts = [readings.part(e.copy(), basis, b) for e, b in zip(residuals, batches, strict=True)]
+        fits = covariance.curves(Sums(np.zeros((1, 1)), parts), codes)
+        for batch, residual, fit in zip(batches, residuals, fits, strict=True):
+            B, unit = readings.table(basis, batch), self.family.unit
+            mean[batch.readings] = (
+                self.y[batch.readings] - unit * (residual - B[:, None] @ fit.total)[..., 0]
+            )
+            variance[batch.readings[:, 0]] = unit**2 * ((B @ fit.total_covariance) * B).sum(axis=2)
+        mean, variance = mean[:-1], variance[:-1]  # the last took the padding
+        kept = np.maximum(1 - self.weights * variance, 1e-3)
+        cavity = self.y - (self.y - mean) / kept
+        return self._matched(cavity, variance / kept, DAMPING, learn_psi)
+
+    def _matched(self, mean: Array, variance: Array, share: float, learn_psi: bool) -> "Sites":
+        """Each site gives its predictor the moments that the reading does, from N(mean, variance)."""
+        sd, eta, psi = np.sqrt(variance) + 1e-8, (mean + self.response.offset)[None], self.psi
+        likelihood = IntegratedLikelihood(
+            self.family, self.response, eta, psi, sd[None, None, None]
+        )
+        found, d_sd = likelihood.with_slopes(eta[None], psi[None])
+        slope, precision = found.d_eta[0, 0], self.psi_precision
+        bend = np.clip(slope**2 - d_sd.ravel() / sd, LEAST_WEIGHT, 0.999 / sd**2)
+        weights, y = bend / (1 - variance * bend), mean + slope / bend
+        constants = found.logp[0] + 0.5 * (slope**2 / bend + np.log1p(weights * variance))
+        if learn_psi and psi.size:
+            moved = likelihood.of_draws(
+                np.tile(eta, (psi.size, 1, 1)), psi + 0.01 * np.eye(psi.size)
+            )
+            prior = np.asarray(self.family.psi_prior.fixed)
+            precision = np.abs(found.d_psi[0] - np.diag(moved.d_psi)) / 0.01 + prior
+            pull = found.d_psi[0] - prior * (psi - self.family.psi_mean)
+            psi = psi + np.clip(share * pull / precision, -1, 1)
+        pulls = share * weights * y + (1 - share) * self.weights * self.y
+        weights = share * weights + (1 - share) * self.weights
+        moves = (
+            (pulls - self.weights * self.y - (weights - self.weights) * mean)
+            * sd
+            / np.sqrt(1 + weights * variance)
+        )
+        change = float(np.sqrt(np.mean(moves**2)))
+        return Sites(
+            self.family, self.response, psi, pulls / weights, weights, constants, precision, change
+        )
