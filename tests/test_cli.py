@@ -229,3 +229,28 @@ def test_sparse_curves_from_a_long_file(files, command, monkeypatch):
     expected = bf.load("fit.nc").predict({"X": bf.Curves.from_long(long, value="X")})["mean"]
     np.testing.assert_allclose(predicted["mean"], expected.sel(obs=list(predicted["id"])))
     assert "inferred together with the model" in Path("report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("formula", "file", "axis", "maths"),
+    [
+        ("X ~ sex", "wide.csv", "t", "β1[sexi](t)"),
+        ("X ~ age", "ragged.csv --layout long", "t", "β1(t) agei"),
+        ("y + age ~ sex", "wide.csv", "response", "β1[sexi](r)"),
+    ],
+)
+def test_a_response_with_an_axis(files, command, monkeypatch, formula, file, axis, maths):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    rng, curves = np.random.default_rng(0), files.filter(like="X_")
+    files.assign(**curves + rng.normal(0, 0.2, curves.shape)).to_csv("wide.csv", index=False)
+    long = pd.read_csv("long.csv").groupby("id").sample(8, random_state=0)
+    long.assign(X=long["X"] + rng.normal(0, 0.2, len(long))).to_csv("ragged.csv", index=False)
+    command(f'fit "{formula}" {file} --out . {QUICK}')
+    predicted = pd.read_csv(io.StringIO(command(f"predict . {file.split()[0]}")))
+    assert list(predicted)[:3] == ["id", axis, "mean"]
+    np.testing.assert_allclose(
+        predicted["mean"], bf.load("fit.nc").predict()["mean"].values.ravel()
+    )
+    text = re.sub("<.*?>", "", Path("report.html").read_text(encoding="utf-8"))
+    assert maths in text
+    assert all(int(share) >= 88 for share in re.findall(r"and (\d+)% of the values", text))

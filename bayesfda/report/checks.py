@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,11 +21,14 @@ MAX_SIMULATED = 12_000_000  # values times draws
 MOST_ROWS = 2000
 LEAST_ROWS = 3
 MOST_TIMES = 30
+MOST_RAGGED = 100
 MOST_RESPONSES = 6
 MOST_REPLICATES = 1000
 DRAWN_REPLICATES = 40
 DRAWN_ROWS = 300
+DRAWN_CURVES = 18
 CALIBRATION_BINS = 8
+COUNTS = ("binomial", "poisson", "negative_binomial")
 RARE = 0.01  # a two-sided tail probability under this is pointed out
 _STATISTICS: dict[str, Callable[[Array], Array]] = {
     "mean": lambda y: y.mean(axis=-1),
@@ -65,8 +69,10 @@ def predictive_checks(post: "Posterior", observed: xr.DataArray) -> tuple[Html, 
         parts, findings = _of_classes(name, observed.values, simulated, classes)
     else:
         parts, findings = [], []
+        if "t" in observed.coords:
+            parts += [picture(_curves_figure(observed, simulated), "Real and simulated curves")]
         for check in _checks(post, observed, simulated, rows):
-            found, lines = _compare(check, is_count=simulated.dtype.kind in "iu")
+            found, lines = _compare(check, post.family.name in COUNTS)
             parts += [tag("h3", check.name)] if "response" in observed.dims else []
             parts += [picture(_figure(check), f"Predictive checks of {check.name}"), found]
             findings += lines
@@ -84,18 +90,45 @@ def predictive_checks(post: "Posterior", observed: xr.DataArray) -> tuple[Html, 
 
 def _simulate(post: "Posterior", observed: xr.DataArray) -> tuple[xr.DataArray, Array, Array]:
     """Some rows' responses, their simulations with the data set first, and those rows."""
-    options: dict[str, Any] = {}
+    count, is_ragged, options = len(post.frame), "reading" in observed.dims, dict[str, Any]()
     if "t" in observed.dims:
         observed = observed.isel(t=evenly(observed.sizes["t"], MOST_TIMES))
         options["at"] = observed["t"].values
-    count = len(post.frame)
-    each = observed.size // count * max(len(post.family.classes), 1) * post.fit.count
-    most = int(np.clip(MAX_SIMULATED // each, LEAST_ROWS, MOST_ROWS))
+    each = MOST_TIMES if is_ragged else observed.size // count * max(len(post.family.classes), 1)
+    most = int(np.clip(MAX_SIMULATED // (each * post.fit.count), LEAST_ROWS, MOST_ROWS))
     rows = np.sort(np.random.default_rng(0).permutation(count)[:most])
-    data = None if rows.size == count else post.frame.take(rows)
+    if not is_ragged:
+        data = None if rows.size == count else post.frame.take(rows)
+        return observed.isel(obs=rows), _replicates(post, data, **options), rows
+    owners, rows = pd.factorize(observed["obs"].values)[0], rows[evenly(rows.size, MOST_RAGGED)]
+    readings, parts = [], []
+    for row in rows:  # each curve has its own times
+        own = np.flatnonzero(owners == row)
+        readings.append(own := own[evenly(own.size, MOST_TIMES)])
+        at, data = observed["t"].values[own], post.frame.take(slice(row, row + 1))
+        parts.append(_replicates(post, data, at=at, seed=int(row))[:, 0])
+    return observed.isel(reading=np.concatenate(readings)), np.hstack(parts), rows
+
+
+def _replicates(post: "Posterior", data: Any, **options: Any) -> Array:
     draws = post.predict(data, kind="predictive", draws=True, **options)["draws"].values
     simulated = draws.reshape(-1, *draws.shape[2:])
-    return observed.isel(obs=rows), simulated[evenly(len(simulated), MOST_REPLICATES)], rows
+    return simulated[evenly(len(simulated), MOST_REPLICATES)]
+
+
+def _curves_figure(observed: xr.DataArray, simulated: Array) -> Figure:
+    """Some of the curves, and the same rows in two simulated data sets."""
+    rows, t = (observed[axis].broadcast_like(observed).values.ravel() for axis in ("obs", "t"))
+    seen, owners = observed.notnull().values.ravel(), pd.factorize(rows)[0]
+    figure, axes = _panels(3)
+    sets = [observed.values, simulated[0], simulated[-1]]
+    for ax, values, title in zip(axes, sets, ("Observed", "Simulated", "Simulated"), strict=True):
+        for index, row in enumerate(evenly(owners.max() + 1, DRAWN_CURVES)):
+            own = seen & (owners == row)
+            ax.plot(t[own], values.ravel()[own], color=COLOURS[index % 6], lw=0.8, alpha=0.8)
+        ax.sharey(axes[0])
+        label(ax, f"{title} curves", "t", str(observed.name))
+    return figure
 
 
 def _checks(

@@ -103,7 +103,8 @@ _METHODS = {
 def describe(post: "Posterior", response: str, along: str | None) -> Html:
     """`along` is the response's second axis: "t", "response" or None."""
     calls = {call.label: call for call in parse_formula(post.formula)[1]}
-    shown = post.terms[:MOST_TERMS]
+    terms = [term for term in post.terms if term.variables]  # an intercept may be a term
+    shown = terms[:MOST_TERMS]
     parts = [_term(post, term, calls.get(term.label), i + 1, along) for i, term in enumerate(shown)]
     family = _FAMILIES.get(post.family.name, Wording(post.family.name, "follows its family"))
     roles, link = post.outcome.roles, post.family.link
@@ -113,13 +114,14 @@ def describe(post: "Posterior", response: str, along: str | None) -> Html:
     sentences = [
         f"{response} {family.words} (the {post.family.name} family).",
         f"{scale} is an intercept{' plus the terms below' if parts else ' alone'}.",
-        {"t": "It is a curve, so every term varies over t.", None: ""}.get(
-            along, "Each response r has its own effects."
-        ),
+        {
+            "t": "It is a curve: every term varies over t, and residuals are correlated along it.",
+            None: "",
+        }.get(along, "Each response r has its own effects, and their residuals are correlated."),
         *(_ROLES[role].replace("$", str(v)) for role, v in roles.items() if role in _ROLES),
         _METHODS.get(post.method, ""),
     ]
-    edf = post.edf
+    edf, more = post.edf, [Html("…")] * (len(terms) > MOST_TERMS)
     rows = [
         (
             tag("code", term.label),
@@ -133,7 +135,7 @@ def describe(post: "Posterior", response: str, along: str | None) -> Html:
     heads = ("Term", "Adds", "Meaning", "Default prior", "edf")
     return joined(
         tag("p", " ".join(filter(None, sentences))),
-        *_equations(post, family, response, [part[0] for part in parts], along),
+        *_equations(post, family, response, [part[0] for part in parts] + more, along),
         table(heads, rows, text_columns=4) if rows else "",
         note(
             "edf is a term's effective degrees of freedom: 1 for a straight line, and more the "
@@ -156,8 +158,8 @@ def _equations(
     if post.family.classes:
         mean = "log(p_{ic} / p_{i1})"
     summands = [_maths("α_{0}(@)", [], along), *terms]
-    if len(post.terms) > len(terms):
-        summands.append(Html("…"))
+    if along and not post.family.conjugate:
+        summands.append(_maths("e_{i}(@)", [], along))
     if "offset" in roles:
         summands.append(_maths("$_{i}", [str(roles["offset"])], along))
     added = (joined(" ", tag("span", "+ ", summand)) for summand in summands[1:])

@@ -37,7 +37,7 @@ def write_report(post: "Posterior", path: str | os.PathLike[str], prob: float = 
 
 def _page(post: "Posterior", prob: float) -> str:
     observed: xr.DataArray = next(iter(post.idata["observed_data"].to_dataset().values()))
-    along = next((str(dim) for dim in observed.dims if dim != "obs"), None)
+    along = next((axis for axis in ("t", "response") if axis in observed.coords), None)
     checks, findings = predictive_checks(post, observed)
     sections = {
         "Model": describe(post, post.outcome.name, along),

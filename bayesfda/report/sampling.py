@@ -19,6 +19,7 @@ TRACED = 4
 TRACED_DRAWS = 1000
 RANK_BINS = 20
 MAX_LOO_VALUES = 8_000_000
+READINGS_A_ROW = 10  # along a curve, this many count as one value
 
 
 def verdict(post: "Posterior") -> Html:
@@ -92,7 +93,7 @@ def _traces(post: "Posterior") -> Figure:
 
 
 def _loo(post: "Posterior", cells: int) -> Html:
-    if cells * post.fit.count > MAX_LOO_VALUES:
+    if max(len(post.frame), cells // READINGS_A_ROW) * post.fit.count > MAX_LOO_VALUES:
         return note("It is left out for a fit of this size. In Python, post.loo() computes it.")
     own = copy.copy(post)  # loo adds a large group to idata, which a later save would write
     vars(own)["idata"] = post.idata.copy()
