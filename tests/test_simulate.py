@@ -77,6 +77,11 @@ def test_curve_responses_are_the_sum_of_their_effects():
     assert_allclose(np.cov((sim.y - sim.mean).T), expected, atol=5 * 0.29 * np.sqrt(2 / 3000))
 
 
+def test_the_mean_of_count_curves_is_log_normal():
+    sim = bf.simulate.curve_response(family="poisson", signal=0, seed=0)
+    assert_allclose(sim.mean[0], np.exp(sim.effect("Intercept") + 0.5**2 / 2))
+
+
 def test_several_responses_have_correlated_noise():
     sim = bf.simulate.several_responses(n=4000, correlation=0.6, seed=0)
     found = np.corrcoef((sim.y - sim.mean).T)[0, 1]

@@ -118,7 +118,7 @@ def curve_response(
 
     Each curve's predictor has a residual process, of sd near 0.5, that is "smooth", "rough",
     "nonstationary" or absent ("independent"). Gaussian curves add noise of sd 0.2, and `family`
-    may also be "bernoulli" or "poisson". `mean` is that of a curve whose residual is zero. With
+    may also be "bernoulli" or "poisson". `mean` is averaged over the residual process. With
     `seen`, each curve keeps only that many of its `points`.
     """
     check_choice("family", family, ("gaussian", "bernoulli", "poisson"))
@@ -130,22 +130,33 @@ def curve_response(
     )
     intercept = 0.8 * np.sin(2 * np.pi * t)
     eta = intercept + signal * np.sum([part.values for part in parts], axis=0)
-    own = eta + 0.5 * normal_draws(rng, RESIDUALS[residuals](t), rows)
+    covariance = 0.25 * RESIDUALS[residuals](t)
+    own = eta + normal_draws(rng, covariance, rows)
     Y = rng.normal(own, 0.2) if family == "gaussian" else respond(family, rng, own).y
     # The part of the intercept that each row lends it: the family's level, and centred terms.
     lent = np.tile(intercept + (family == "poisson"), (rows, 1))
     lent += signal * sum(part.values for part in parts if part.centred)
     found = assembled(parts, signal, "Y")
     found["effects"] = {"Intercept": _intercept, **found["effects"]}
+    found["nulls"].pop(("re(id)", "zero"), None)  # random curves have no test
     return Simulation(
         {"Y": Curves(Y, t) if seen is None else thinned(rng, Y, t, seen, 0), **gathered(parts)},
-        respond(family, rng, eta).mean,
+        _averaged(family, rng, eta, np.sqrt(np.diag(covariance))),
         options={"family": family},
         axes={"t": t},
         y=Y,
         latent={"Intercept": lent},
         **found,
     ).split(n)
+
+
+def _averaged(family: str, rng: Rng, eta: Array, sd: Array) -> Array:
+    """The response's mean over a normal residual, by Gauss-Hermite quadrature."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(12)
+    means = (
+        w * respond(family, rng, eta + z * sd).mean for z, w in zip(nodes, weights, strict=True)
+    )
+    return sum(means) / weights.sum()
 
 
 def _intercept(sim: Simulation) -> xr.DataArray:

@@ -101,7 +101,7 @@ def _fit(sim: Simulation, method: Method, seed: int) -> Any:
         return sim.fit(**method, seed=seed)
     data = deepcopy(sim.data)  # the method may change it
     fit = method(data, seed=seed) if takes(method, "seed") else method(data)
-    predict = getattr(fit, "predict", fit)
+    predict: Any = getattr(fit, "predict", fit)
     has_bands = predict is not fit and (hasattr(fit, "terms") or takes(predict, "simultaneous"))
     return fit if has_bands or not callable(predict) else _Predictions(predict, sim.data)
 
