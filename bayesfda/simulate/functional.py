@@ -156,7 +156,7 @@ def _averaged(family: str, rng: Rng, eta: Array, sd: Array) -> Array:
     means = (
         w * respond(family, rng, eta + z * sd).mean for z, w in zip(nodes, weights, strict=True)
     )
-    return sum(means) / weights.sum()
+    return np.asarray(sum(means) / weights.sum())
 
 
 def _intercept(sim: Simulation) -> xr.DataArray:
