@@ -14,9 +14,10 @@ from bayesfda.messages import (
 )
 
 if TYPE_CHECKING:
-    from bayesfda import datasets, simulate, study
+    from bayesfda import datasets, simulate, sklearn, study
     from bayesfda.data.curves import Curves
     from bayesfda.fields.catalogue import register_kernel
+    from bayesfda.files.reading import read
     from bayesfda.loading import load
     from bayesfda.model import Model
     from bayesfda.posterior.posterior import Posterior
@@ -42,9 +43,11 @@ __all__ = [
     "dynamics",
     "fpca",
     "load",
+    "read",
     "register",
     "register_kernel",
     "simulate",
+    "sklearn",
     "smooth",
     "study",
 ]
@@ -58,6 +61,7 @@ _HOMES = {
     "dynamics": "toolbox.dynamics",
     "fpca": "toolbox.fpca",
     "load": "loading",
+    "read": "files.reading",
     "register": "toolbox.registration",
     "register_kernel": "fields.catalogue",
     "smooth": "toolbox.smoothing",

@@ -50,6 +50,8 @@ class Fit(Stored):
     seed: int  # for whatever is simulated later
     has_likelihood: bool = True  # false if the user's own likelihood replaced the family's
     residuals: Residuals | None = None  # if the response runs along an axis
+    priors: tuple[str, ...] = ()  # the parameters that have the user's own
+    rows: int | None = None  # that were fitted, if the Posterior may hold only some of them
 
     @property
     def count(self) -> int:

@@ -1,6 +1,6 @@
 """Model: a formula, its data and a family, ready to be fitted."""
 
-import itertools
+import html
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from bayesfda.data.frame import Frame, Variable
+from bayesfda.chunked_search import IN_MEMORY, ChunkedTrainer
 from bayesfda.engines.fast import sample_fast
 from bayesfda.engines.fields.draw import sample_field_prior, sample_fields
 from bayesfda.engines.fields.layout import Layout
@@ -23,20 +23,16 @@ from bayesfda.engines.problem import WIDE_SD
 from bayesfda.engines.sample import Sample
 from bayesfda.fields.block import FieldBlock
 from bayesfda.fit import Fit
-from bayesfda.formula import parse_formula, parse_variable
 from bayesfda.kfold import cross_validate
-from bayesfda.messages import DataWarning, check_choice, check_whole, warn
-from bayesfda.outcome import Outcome, find_family
+from bayesfda.messages import check_choice, check_whole
 from bayesfda.posterior.diagnostics import checked
 from bayesfda.posterior.posterior import Posterior
 from bayesfda.posterior.varying import posterior_of
 from bayesfda.responses.outcome import VaryingOutcome
 from bayesfda.runtime import job
 from bayesfda.search import Trainer
-from bayesfda.terms import check_call, learn_terms, sizes_along_t
+from bayesfda.specification import fixed_priors, specify
 from bayesfda.terms.base import Term
-from bayesfda.terms.varying import vary
-from bayesfda.varying_search import VaryingTrainer
 
 if TYPE_CHECKING:
     from bayesfda.engines.pymc_engine import PymcEngine
@@ -51,6 +47,7 @@ class Model:
     names to arrays, Series and Curves. `offset`, `weights`, `trials` and `event` name variables.
     `priors` maps names in the summary to PyMC distributions. Rows with missing values are left out.
     With curves on the left of ``~`` every term varies over t, which `period` makes cyclic.
+    `scale` and `centre` fix every prior, and the basis sizes, before the response is seen.
 
     >>> import bayesfda as bf
     >>> study = bf.simulate.fgam(100, seed=1)
@@ -71,47 +68,42 @@ class Model:
         event: str | None = None,
         priors: Mapping[str, Any] | None = None,
         period: float | None = None,
+        scale: float | None = None,
+        centre: float | None = None,
     ) -> None:
-        responses, calls = parse_formula(formula)
-        named = {"offset": offset, "weights": weights, "trials": trials, "event": event}
-        roles = {role: parse_variable(v, role) for role, v in named.items() if v is not None}
-        family_class, link = find_family(family, link, roles)
-        for call, response in itertools.product(calls, responses):
-            check_call(call)
-            if response.column in call.columns:
-                raise ValueError(f"The response {response} is also a predictor, in {call.label}.")
-        columns = [variable.column for variable in responses]
-        columns += [name for call in calls for name in call.columns]
-        columns += [variable.column for variable in roles.values()]
-        frame = Frame.read(data, columns, [name for call in calls for name in call.graphs])
-        self.formula, self.priors, self.period = formula, dict(priors or {}), period
-        self._frame, self._notes = _usable_rows(frame, roles.get("weights"))
-        has_curves, given = frame.is_curves(responses[0]), (family_class, link, roles, self._frame)
-        sizes = sizes_along_t(calls, has_curves)
-        if period is not None and not has_curves:
-            raise ValueError(
-                "period= makes a curve response's t cyclic, but this response is not one."
-            )
-        self._outcome: Outcome
-        if has_curves or len(responses) > 1:
-            self._outcome = VaryingOutcome.of(responses, *given, period)
-        else:
-            self._outcome = Outcome.learn(responses[0], *given)
-        with job(progress=None):
-            self._terms = learn_terms(calls, self._frame)
-            if isinstance(self._outcome, VaryingOutcome):
-                self._terms = vary(self._terms, self._outcome.axis, sizes, self._frame)
+        self.formula, self.priors = formula, dict(priors or {})
+        roles = {"offset": offset, "weights": weights, "trials": trials, "event": event}
+        self._arguments: dict[str, Any] = {
+            **roles,
+            "period": period,
+            "scale": scale,
+            "centre": centre,
+        }
+        fixed = fixed_priors(centre, scale)
+        self._given = specify(formula, data, family, link, roles, period, fixed, not self.priors)
+        self._outcome, self._terms, self._frame = (
+            self._given.outcome,
+            self._given.terms,
+            self._given.frame,
+        )
         if self.priors:
             self._pymc()  # checks their names
 
     def __repr__(self) -> str:
-        return f"<Model {self.formula!r}: {self._outcome.family.name}, {len(self._frame)} rows>"
+        return f"<Model {self.formula!r}: {self._outcome.family.name}, {self._given.rows} rows>"
+
+    def _repr_html_(self) -> str:
+        family, terms = self._outcome.family, ", ".join(term.label for term in self._terms)
+        facts = f"{self._given.rows:,} rows, {family.name} family, {family.link} link. Terms: {terms or 'none'}."
+        return f"<b>Model</b> <code>{html.escape(self.formula)}</code><p>{html.escape(facts)}</p>"
+
+    def _check_in_memory(self) -> None:
+        if isinstance(self._trainer, ChunkedTrainer):
+            raise ValueError(IN_MEMORY)
 
     @cached_property
     def _trainer(self) -> Trainer:
-        if isinstance(self._outcome, VaryingOutcome):
-            return VaryingTrainer(self._terms, self._outcome, self._frame)
-        return Trainer(self._terms, self._outcome, self._frame)
+        return self._given.trainer()
 
     @cached_property
     def _searched(self) -> tuple[tuple[Term, ...], Mode]:
@@ -139,12 +131,14 @@ class Model:
     def _pymc(self) -> "PymcEngine":
         from bayesfda.engines.pymc_engine import PymcEngine
 
+        self._check_in_memory()
         mode = self._searched[1] if self._peak else self._joint
         return PymcEngine(mode, self._peak, self.priors, self._outcome.name)
 
     def _posterior(self, fit: Fit) -> Posterior:
         terms, mode = self._searched
-        fit = self._trainer.finished(replace(fit, notes=(*self._notes, *fit.notes)), mode)
+        fit = replace(fit, notes=(*self._given.notes, *fit.notes), priors=tuple(self.priors))
+        fit = self._trainer.finished(fit, mode)
         return posterior_of(self.formula, self._outcome, terms, self._frame, checked(fit))
 
     def fit(
@@ -175,6 +169,8 @@ class Model:
             replicates,
         )  # fmt: skip
         use_pymc, rng = self._needs_pymc(engine, options), np.random.default_rng(seed)
+        if bands == "bootstrap":
+            self._check_in_memory()
         later = int(rng.spawn(1)[0].integers(2**32))
         if isinstance(self._outcome, VaryingOutcome) and (method == "gcv" or bands != "bayesian"):
             raise ValueError(
@@ -250,7 +246,9 @@ class Model:
                 sample = sample_prior(mode, self.priors, draws, rng)
             fit = sample.to_fit("prior", int(rng.integers(2**32)))
         note = f"Flat priors are replaced by normals {WIDE_SD:g} times as wide as a large effect."
-        return self._posterior(replace(fit, notes=(note,)))
+        return self._posterior(
+            replace(fit, notes=() if self._outcome.family.centre is not None else (note,))
+        )
 
     def prior_predictive(self, draws: int = 1000, seed: Seed = None) -> xr.Dataset:
         """A Band, with its draws, of the responses that the prior expects for the training rows."""
@@ -261,33 +259,14 @@ class Model:
 
         `folds` is a number of random folds, or a label for each row that is used.
         """
+        self._check_in_memory()
         rng = np.random.default_rng(seed)
 
         def fit_to(rows: Any) -> Posterior:
-            roles: dict[str, Any] = {role: str(v) for role, v in self._outcome.roles.items()}
             family, frame = self._outcome.family, self._frame.take(rows)
             model = Model(
-                self.formula,
-                frame,
-                family.name,
-                family.link,
-                priors=self.priors,
-                period=self.period,
-                **roles,
+                self.formula, frame, family.name, family.link, priors=self.priors, **self._arguments
             )
             return model.fit(seed=rng, **fit_options)
 
         return cross_validate(fit_to, self._frame, folds, rng)
-
-
-def _usable_rows(frame: Frame, weights: Variable | None) -> tuple[Frame, tuple[str, ...]]:
-    unusable, missing = frame.incomplete()
-    notes = [f"{missing} They are left out."] if missing else []
-    if weights is not None and (weightless := (frame.numbers(weights) == 0) & ~unusable).any():
-        notes.append(f"{weightless.sum()} rows are left out as their weight is zero.")
-        unusable |= weightless
-    if len(frame) - unusable.sum() < 2:
-        raise ValueError(" ".join(["A model needs at least 2 complete rows.", *notes]))
-    if missing:
-        warn(notes[0], DataWarning)
-    return frame.take(~unusable) if notes else frame, tuple(notes)

@@ -41,9 +41,13 @@ class Outcome(Stored):
     @classmethod
     def learn(
         cls, variable: Variable, family: type[Family], link: str, roles: dict[str, Variable],
-        frame: Frame,
+        frame: Frame, fixed: tuple[float, float] | None = None,
     ) -> "Outcome":  # fmt: skip
+        """`fixed` is a centre and a scale for the priors, which then ignore the response."""
         outcome = cls(variable, family.prepare(link, frame, variable), roles)
+        if fixed is not None:
+            outcome.read(frame)
+            return replace(outcome, family=outcome.family.fixed_at(*fixed))
         return replace(outcome, family=outcome.family.learn(outcome.read(frame), str(variable)))
 
     @property

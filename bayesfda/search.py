@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bayesfda.arrays import Array
 from bayesfda.blocks import Block
 from bayesfda.data.frame import Frame
 from bayesfda.engines.density import Density, density_at
@@ -51,15 +52,20 @@ class Trainer:
 
     def search(self, terms: tuple[Term, ...]) -> tuple[tuple[Term, ...], Mode]:
         rows = len(self.frame)
+        if self.family.centre is not None:  # nothing is left to the response
+            return terms, self.mode(terms)
         if rows > 4 * PILOT_ROWS and any(term.needs_pilot for term in terms):
             count = max(PILOT_ROWS, int(PILOT_SHARE * rows))
-            some = self.frame.take(np.sort(np.random.default_rng(0).choice(rows, count, False)))
+            some = self.pilot_frame(np.sort(np.random.default_rng(0).choice(rows, count, False)))
             pilots = Trainer(terms, self.outcome, some)._grow(terms)[0]
             terms = tuple(
                 term.sized_after(pilot, inputs) if term.needs_pilot else term
                 for term, pilot, inputs in zip(terms, pilots, self.inputs, strict=True)
             )
         return self._grow(terms)
+
+    def pilot_frame(self, rows: Array) -> Frame:
+        return self.frame.take(rows)
 
     def density(self, mode: Mode, seed: int) -> Density:
         return density_at(mode)

@@ -9,7 +9,6 @@ import sys
 import warnings
 from collections import Counter
 from functools import partial
-from inspect import signature
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -295,7 +294,6 @@ def test_ranks_are_uniform_only_for_the_right_posterior():
     plt.close("all")
 
 
-@pytest.mark.skipif("scale" not in signature(bf.Model).parameters, reason="needs Model(scale=)")
 def test_a_model_is_calibrated():
     data = bf.simulate.regression("s", n=30, test=0, seed=0).data
     quick = {"nuts": {"draws": 200, "chains": 1}}

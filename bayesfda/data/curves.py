@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesfda.arrays import Array
-from bayesfda.data.numbers import as_numbers, check_not_infinite
+from bayesfda.data.numbers import as_numbers, as_pandas, check_not_infinite
 from bayesfda.messages import listed, suggestion
 from bayesfda.stored import Stored
 
@@ -108,6 +108,7 @@ class Curves:
     @classmethod
     def from_wide(cls, table: pd.DataFrame, prefix: str) -> "Curves":
         """Curves from the columns ``prefix_1``, ``prefix_2.5``, ...: the suffix is t."""
+        table = as_pandas(table)
         found = wide_columns(table.columns, prefix)
         if not found:
             raise ValueError(
@@ -121,6 +122,7 @@ class Curves:
         cls, table: pd.DataFrame, id: str = "id", t: str = "t", value: str = "value"
     ) -> "Curves":
         """Curves from one row an observation, sorted by id. Repeated readings are all kept."""
+        table = as_pandas(table)
         for name in (id, t, value):
             if name not in table:
                 raise ValueError(

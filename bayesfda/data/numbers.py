@@ -9,6 +9,14 @@ from bayesfda.arrays import Array
 from bayesfda.messages import listed
 
 
+def as_pandas(value: Any) -> Any:
+    """A frame or series of Polars as pandas', and anything else as it is."""
+    if type(value).__module__.partition(".")[0] != "polars":
+        return value
+    found = (value.collect() if hasattr(value, "collect") else value).to_pandas()
+    return found.array if isinstance(found, pd.Series) else found  # its rows have no labels
+
+
 def as_numbers(values: Any, name: str) -> Array:
     """A new float array, with NaN where a value is missing.
 

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesfda.data.curves import Curves, wide_columns
+from bayesfda.data.foreign import as_native
 from bayesfda.data.graph import Graph
 from bayesfda.data.numbers import as_numbers
 from bayesfda.messages import listed, suggestion
@@ -15,6 +16,7 @@ from bayesfda.messages import listed, suggestion
 
 def find_variables(data: Any, names: list[str]) -> tuple[dict[str, Any], pd.Index]:
     """The variables in one order, and the labels of their rows."""
+    data = as_native(data)
     if isinstance(data, pd.Series):  # one row of a table
         data = data.to_frame().T.infer_objects()
     if isinstance(data, pd.DataFrame):
@@ -77,7 +79,7 @@ def _from_mapping(data: Any, name: str) -> Any:
             keys = list(data)
             return Curves.from_wide(pd.DataFrame({keys[i]: data[keys[i]] for i in found}), name)
         raise _not_found(name, data)
-    value = data[name]
+    value = as_native(data[name])
     if isinstance(value, xr.DataArray) and value.ndim == 2:
         value = value.transpose(..., "t") if "t" in value.dims else value
         rows, along = value.dims
@@ -86,7 +88,7 @@ def _from_mapping(data: Any, name: str) -> Any:
         return Curves(value.values, value[along].values, value.indexes.get(rows))
     if isinstance(value, xr.DataArray) and value.ndim == 1 and value.dims[0] in value.indexes:
         return value.to_series()
-    if isinstance(value, Curves | pd.Series | pd.Categorical):
+    if isinstance(value, Curves | pd.Series | pd.api.extensions.ExtensionArray):
         return value
     if np.ndim(value) > 1:
         raise ValueError(
@@ -152,6 +154,7 @@ def _match_rows(found: dict[str, Any], order: pd.Index | None) -> tuple[dict[str
 
 def as_curves(value: Any, name: str = "X") -> Curves:
     """Curves, or a DataArray of them, in which every curve has a reading."""
+    value = as_native(value)
     if isinstance(value, xr.DataArray) and value.ndim == 2:
         value = _from_mapping({name: value}, name)
     if not isinstance(value, Curves):

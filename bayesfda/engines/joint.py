@@ -7,6 +7,7 @@ row's predictor and its spread as draws of those would.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from bayesfda.blocks import DenseBlock, DiagonalPrior
 from bayesfda.engines.design import Design
 from bayesfda.engines.mode import Mode, find_mode
 from bayesfda.engines.problem import Hook, Problem
-from bayesfda.latent.block import LatentBlock, choose_probes, spread_factors
+from bayesfda.latent.block import LatentBlock, choose_probes, find_spread
 from bayesfda.latent.quadrature import IntegratedLikelihood, bend
 from bayesfda.likelihood import Curvature, Likelihood
 from bayesfda.runtime import chunks, in_parallel
@@ -30,17 +31,16 @@ def latent_blocks(design: Design) -> list[LatentBlock]:
 
 @dataclass(eq=False)
 class JointProblem(Problem):
-    """`factors` are those of `spread_factors`, and `stretch` is for the last block, `shared`."""
+    """`factors` and `shapes` are a Spread's, and `stretch` is for the last block, `shared`."""
 
     factors: Array = field(kw_only=True)
+    shapes: Array = field(kw_only=True)
     stretch: Array = field(kw_only=True)
 
     collapsed = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.family.can_separate:  # huge effects, blurred by the curves, still fit fairly well
-            self.fixed += self.wide_precision
         spans = [self.design.spans[block] for block in latent_blocks(self.design)]
         columns = np.concatenate([np.arange(span.start, span.stop) for span in spans])
         kept = np.isin(columns, self.kept)
@@ -51,6 +51,11 @@ class JointProblem(Problem):
         shared[shared.size - self.stretch.size :] = self.stretch
         self.stretch = np.pad(shared, (0, self.size - shared.size))
 
+    @property
+    def is_proper(self) -> bool:
+        """Huge effects, once the curves have blurred them, still fit such outcomes fairly well."""
+        return self.family.can_separate
+
     def _spread(self, values: Array) -> Array:
         own = values[self.latent_places] * np.exp(self.stretch @ values[: self.size])
         flat = self.factors.reshape(-1, own.shape[1]) @ own.T.astype(np.float32)
@@ -58,7 +63,9 @@ class JointProblem(Problem):
 
     def likelihood_near(self, values: Array) -> IntegratedLikelihood:
         eta, psi = self.predictors(values)
-        return IntegratedLikelihood(self.family, self.response, eta, psi, self._spread(values))
+        return IntegratedLikelihood(
+            self.family, self.response, eta, psi, self._spread(values), self.shapes
+        )
 
     def log_likelihood(self, values: Array, near: Likelihood) -> float:
         assert isinstance(near, IntegratedLikelihood)
@@ -122,12 +129,21 @@ def joint_mode(first: Mode, shared: bool = True) -> Mode:
     probes = choose_probes(blocks, np.vstack(list(rough.values())), count)
     parts = chunks(design.rows, ROWS_AT_ONCE)
     factors = np.empty((design.rows, *probes.shape), np.float32)
-    found = in_parallel(lambda rows: spread_factors(blocks, rows, probes), parts, "Latent curves")
+    found = in_parallel(
+        partial(find_spread, blocks, probes=probes, skewed=problem.family.conjugate),
+        parts,
+        "Latent curves",
+    )
+    mixtures = []
     for rows, part in zip(parts, found, strict=True):
-        factors[rows] = part
+        factors[rows] = part.factors
+        mixtures.append(part.shapes)
+    shapes = np.concatenate(mixtures, axis=2)
     given = problem.family, problem.response
     if not shared:
-        return find_mode(JointProblem(design, *given, factors=factors, stretch=np.zeros(0)))
+        return find_mode(
+            JointProblem(design, *given, factors=factors, shapes=shapes, stretch=np.zeros(0))
+        )
     names = dict.fromkeys(block.latent.name for block in blocks)
     means = [{b: c.mean(axis=2) for b, c in rough.items() if b.latent.name == n} for n in names]
     moves, stretches = zip(*(_shared(own, parts) for own in means), strict=True)
@@ -135,7 +151,7 @@ def joint_mode(first: Mode, shared: bool = True) -> Mode:
     prior = DiagonalPrior(np.zeros((0, columns.shape[1])), fixed=1.0)
     design = replace(design, blocks=[*design.blocks, DenseBlock("", prior, lambda r: columns[r])])
     stretch = np.concatenate(stretches) / len(names)
-    joint = JointProblem(design, *given, factors=factors, stretch=stretch)
+    joint = JointProblem(design, *given, factors=factors, shapes=shapes, stretch=stretch)
     return find_mode(joint)
 
 

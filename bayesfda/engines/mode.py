@@ -99,7 +99,7 @@ class Mode:
 
 
 def residual_df(problem: Problem) -> int:
-    return problem.design.rows - problem.unpenalised.size
+    return problem.design.rows - (0 if problem.is_proper else problem.unpenalised.size)
 
 
 def find_mode(problem: Problem, criterion: Criterion = POSTERIOR, near: Mode | None = None) -> Mode:
@@ -279,7 +279,7 @@ def _is_separated(problem: Problem) -> bool:
     The unpenalised columns are fitted alone, with next to no prior. If the fit runs away, almost
     no information is left in that direction.
     """
-    if not problem.family.can_separate:
+    if problem.is_proper or not problem.family.can_separate:
         return False
     wide, stiff = problem.wide_precision, np.full(len(problem.scales), 30.0)
     mode = _iterate(problem, problem.fixed + 1e-6 * wide, stiff, lambda mode, scan: mode)

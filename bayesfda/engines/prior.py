@@ -30,7 +30,9 @@ def sample_prior(
     precisions = np.array([mode.system.precision(row) for row in mode.log_lams(hyperparameters)])
     if problem.collapsed:
         precisions *= np.exp(-2 * hyperparameters[:, -1:])
-    precisions[:, : problem.size] += problem.wide_precision * (not problem.separated)
+    precisions[:, : problem.size] += problem.wide_precision * (
+        not (problem.separated or problem.is_proper)
+    )
     unknowns = rng.standard_normal(precisions.shape) / np.sqrt(precisions)
     for name, place in problem.named_coefficients.items():
         if name in priors:

@@ -63,13 +63,22 @@ class Problem:
     separated: bool = field(init=False, default=False)
 
     def __post_init__(self) -> None:
-        self.start = self.family.start(self.response)
+        centre = self.family.centre
+        self.start = self.family.start(self.response) if centre is None else centre
         gram = self.plain_gram
         self.moments = gram / gram[0, 0]
         self.variances = np.maximum(np.diag(self.moments) - self.moments[0] ** 2, 0)
         self._drop_aliased()
         check_width(self.size)
         self._lay_out_priors()
+        if self.is_proper:  # a collapsed precision is relative to sigma's
+            median = self.family.dispersions[0].median if self.collapsed else 1.0
+            self.fixed += median**2 * self.wide_precision
+
+    @property
+    def is_proper(self) -> bool:
+        """Whether the unpenalised coefficients have the wide prior from the start."""
+        return self.family.centre is not None
 
     @cached_property
     def collapsed(self) -> bool:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -52,10 +52,12 @@ class Family(Stored, ABC):
 
     eta has shape (predictors, rows, draws), and psi (parameters, draws). psi holds the logarithms
     of the `dispersions`. `unit` is the size of a large effect on the scale of the predictor.
+    With a `centre` for the intercept, every prior is proper and owes nothing to the response.
     """
 
     link: str
     unit: float = 1.0
+    centre: float | None = field(default=None, kw_only=True)
 
     name: ClassVar[str]
     links: ClassVar[tuple[str, ...]]  # the default comes first
@@ -91,6 +93,10 @@ class Family(Stored, ABC):
     def learn(self, response: Response, name: str) -> Self:
         """The family, with the scales of its priors taken from the training response."""
         return self
+
+    def fixed_at(self, centre: float, unit: float) -> Self:
+        """In place of `learn`."""
+        return replace(self, centre=centre, unit=unit)
 
     def check(self, response: Response, name: str) -> None:
         """Raise an error if the response is outside the support."""

@@ -106,6 +106,9 @@ class Cox(Family):
             roughness=spread * basis.roughness[1:],
         )
 
+    def fixed_at(self, centre: float, unit: float) -> Self:
+        raise ValueError("The cox family lays its baseline on the times, so it takes no scale=.")
+
     def notes(self) -> list[str]:
         tied = "Many times are tied, so each event is taken to lie in the interval before its time."
         return [tied] if self.resolution.any() else []

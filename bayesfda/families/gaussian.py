@@ -43,6 +43,9 @@ class Gaussian(Family):
         unit = spread_of(response, name)
         return replace(self, unit=unit, noise=unit * float(np.sqrt(response.weights.mean())))
 
+    def fixed_at(self, centre: float, unit: float) -> Self:
+        return replace(super().fixed_at(centre, unit), noise=unit)
+
     @property
     def dispersions(self) -> tuple[Dispersion, ...]:
         return (Dispersion("sigma", self.noise / 2, 1.5),)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from bayesfda.runtime import chunks
 POOL = 256  # draws of each curve in a prediction
 SPREAD_POOL = 128  # and in the covariance of its columns
 MOST_FACTORS = 24
+MIXTURE_STEPS = 12
+LEAST_VARIANCE = 0.01
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 
 
@@ -82,22 +85,51 @@ class LatentBlock(Block):
         return min(rank if self.is_linear else 3 * rank + 2, self.prior.size)
 
 
-def spread_factors(blocks: Sequence[LatentBlock], rows: slice, probes: Array) -> Array:
-    """F of shape (rows, factors, columns), such that |F theta|**2 is the variance of the blocks'
-    sum over the curves' uncertainty. It is exact for theta among the rows of `probes`, and close
-    for others like them."""
-    result = np.empty((rows.stop - rows.start, *probes.shape), np.float32)
+class Spread(NamedTuple):
+    """The blocks' sum over the curves' uncertainty: its mean plus e' factors theta.
+
+    e has mean 0 and covariance I. `shapes` describes it as a mixture of normals: for each
+    component, a weight, a relative change in the variance along e[0], and a mean.
+    """
+
+    factors: Array  # (rows, factors, columns)
+    shapes: Array  # (components, 2 + factors, rows), with no components if e is normal
+
+
+def find_spread(blocks: Sequence[LatentBlock], rows: slice, probes: Array, skewed: bool) -> Spread:
+    """It is exact for theta among the rows of `probes`, and close for others like them."""
+    factors = np.empty((rows.stop - rows.start, *probes.shape), np.float32)
+    nodes = np.empty((len(factors), len(probes), SPREAD_POOL))
     probes = probes / np.linalg.norm(probes, axis=1, keepdims=True).clip(1e-300)
-    for part in chunks(len(result), 16):
+    for part in chunks(len(factors), 16):
         own = slice(rows.start + part.start, rows.start + part.stop)
         columns = np.concatenate([block.samples(own, SPREAD_POOL) for block in blocks], axis=2)
         columns -= columns.mean(axis=1, keepdims=True)
-        seen = columns @ probes.T
-        inner = seen.mT @ seen
+        seen = probes @ columns.mT
+        inner = seen @ seen.mT / SPREAD_POOL
         np.einsum("ijj->ij", inner)[:] += 1e-9 * np.einsum("ijj->ij", inner) + 1e-300
-        whiten = np.linalg.inv(np.linalg.cholesky(inner)) / np.sqrt(SPREAD_POOL)
-        result[part] = whiten @ (seen.mT @ columns)
-    return result
+        nodes[part] = np.linalg.inv(np.linalg.cholesky(inner)) @ seen
+        factors[part] = nodes[part] @ columns / SPREAD_POOL
+    if skewed and not all(block.is_linear for block in blocks):
+        return Spread(factors, _mixture(nodes))
+    return Spread(factors, np.zeros((0, 2 + len(probes), len(factors))))
+
+
+def _mixture(nodes: Array) -> Array:
+    """By EM on the first coordinate. The mixture keeps the nodes' mean and covariance."""
+    first = nodes[:, :1].astype(np.float32)
+    means = np.quantile(first, [0.1, 0.5, 0.9], axis=2).transpose(1, 0, 2).astype(np.float32)
+    weights, variances = np.ones_like(means), np.full_like(means, 0.3)
+    for _ in range(MIXTURE_STEPS):
+        widths = variances + LEAST_VARIANCE
+        shares = np.exp((first - means) ** 2 / (-2 * widths)) * (weights / np.sqrt(widths)) + 1e-20
+        shares /= shares.sum(axis=1, keepdims=True) * SPREAD_POOL
+        weights = shares.sum(axis=2, keepdims=True)
+        means = shares @ first.mT / weights
+        variances = np.maximum(shares @ (first**2).mT / weights - means**2, 0)
+    typical = (weights * variances).sum(axis=1, keepdims=True) + 1e-6
+    parts = weights, (variances / typical - 1) / typical, shares @ nodes.mT / weights
+    return np.concatenate(parts, axis=2).transpose(1, 2, 0)
 
 
 def choose_probes(blocks: Sequence[LatentBlock], draws: Array, predictors: int) -> Array:

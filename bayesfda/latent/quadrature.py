@@ -1,7 +1,7 @@
 """A family's likelihood, with the uncertainty of each row's predictor integrated out.
 
 Given a curve's readings, its row's predictors are taken as eta + C e, with e standard normal. For
-a Gaussian response the integral is closed. For one predictor it is a trapezoid rule in the hyperbolic
+a Gaussian response e may be a mixture of normals too, and the integral is closed. For one predictor it is a trapezoid rule in the hyperbolic
 sine of e, placed by a normal `site` that stands in for the row's likelihood. Several predictors
 have broad likelihoods, and use fixed nodes.
 """
@@ -26,12 +26,13 @@ from bayesfda.native import Packet, call_address, helper, integers, kernel, matr
     CONSTANTS,
     TILT,  # psi where the sites were found, and their log precision's slope in it
     NODES,
+    SHAPES,  # those of a Spread
     FACTORS,  # float32: (rows, factors, latent columns)
     PLACES,  # in theta, of each predictor's latent columns
     STRETCH,  # the slope in theta of the log of C
     BEND,  # see `bend`
     SLOTS,
-) = range(10)  # fmt: skip
+) = range(11)  # fmt: skip
 _U = np.linspace(-4.8, 4.8, 15)
 _X = 2.5 * np.sinh(_U / 2.5)
 _LOG_WEIGHTS = np.log(np.cosh(_U / 2.5) / (np.cosh(_U / 2.5) @ np.exp(-_X * _X / 2)))
@@ -46,7 +47,13 @@ class IntegratedLikelihood(Likelihood):
     """`spread` is C, of shape (draws or 1, predictors, factors, rows)."""
 
     def __init__(
-        self, family: Family, response: Response, eta: Array, psi: Array, spread: Array
+        self,
+        family: Family,
+        response: Response,
+        eta: Array,
+        psi: Array,
+        spread: Array,
+        shapes: Array | None = None,
     ) -> None:
         """The sites are placed for one draw: `eta`, `psi` and the first of `spread`."""
         super().__init__(family, response)
@@ -60,6 +67,7 @@ class IntegratedLikelihood(Likelihood):
         self.packet.put(FAMILY, [family.kernel_address, family.conjugate], np.int64)
         self.packet.put(DATA, [*self.data, *sites])
         self.packet.put(CONSTANTS, self.constants)
+        self.packet.put(SHAPES, np.zeros(0) if shapes is None else shapes)
         self.packet.put(TILT, [psi, self.slopes])
         self.packet.put(NODES, normal_nodes(JOINT_NODES, spread.shape[2]) if len(eta) > 1 else [[]])
 
@@ -128,6 +136,70 @@ def _gaussian(
         total += variance * (square - 1) / whole
         sd[i] *= weights[i] * (square - 1) / whole
     d_psi[0] += total
+
+
+@helper
+def _gaussian_mixture(
+    data: Array, shapes: Array, start: int, eta: Array, psi: Array, C: Array, logp: Array,
+    d_eta: Array, d_psi: Array,
+) -> None:  # fmt: skip
+    """Component j has the mean eta + m_j'C, and the variance within + change_j along**2, where
+    `within` is what the components' means leave of C'C, and `along` its covariance with e[0]."""
+    count, (factors, rows), variance = len(shapes), C.shape, np.exp(2 * psi[0])
+    shifts, levels, slopes, bends = np.zeros((4, count, rows))
+    within, along, top, total, d_within, d_along = np.zeros((6, rows))
+    for r in range(factors):
+        for i in range(rows):
+            within[i] += C[r, i] * C[r, i]
+        for j in range(count):
+            means, shift = shapes[j, 2 + r, start:], shifts[j]
+            for i in range(rows):
+                shift[i] += means[i] * C[r, i]
+    for i in range(rows):
+        along[i], top[i], d_eta[i] = C[0, i], -1e300, 0.0
+    for j in range(count):
+        weight, first = shapes[j, 0, start:], shapes[j, 2, start:]
+        for i in range(rows):
+            within[i] -= weight[i] * shifts[j, i] * shifts[j, i]
+            along[i] -= weight[i] * shifts[j, i] * first[i]
+    for j in range(count):
+        weight, change = shapes[j, 0, start:], shapes[j, 1, start:]
+        for i in range(rows):
+            whole = variance + data[2, i] * max(within[i] + change[i] * along[i] * along[i], 0.0)
+            away = data[0, i] - eta[i] - shifts[j, i]
+            slopes[j, i] = data[2, i] * away / whole
+            bends[j, i] = (slopes[j, i] * away - 1) / whole
+            levels[j, i] = -0.5 * (slopes[j, i] * away + log(whole / (weight[i] * weight[i])))
+            top[i] = max(top[i], levels[j, i])
+    for j in range(count):
+        for i in range(rows):
+            levels[j, i] = exp(max(levels[j, i] - top[i], -200.0))
+            total[i] += levels[j, i]
+    d_variance = 0.0
+    for j in range(count):
+        change = shapes[j, 1, start:]
+        for i in range(rows):
+            share = levels[j, i] / total[i]
+            slopes[j, i] *= share
+            d_eta[i] += slopes[j, i]
+            d_variance += share * bends[j, i]
+            d_within[i] += share * bends[j, i] * data[2, i]  # twice the derivative
+            d_along[i] += share * bends[j, i] * data[2, i] * change[i] * along[i]
+    d_psi[0] += variance * d_variance
+    for r in range(factors):
+        for i in range(rows):
+            C[r, i] *= d_within[i]
+    for i in range(rows):
+        logp[i] = top[i] + log(total[i])
+        C[0, i] += d_along[i]
+    for j in range(count):
+        weight, first, slope = shapes[j, 0, start:], shapes[j, 2, start:], slopes[j]
+        for i in range(rows):
+            slope[i] -= weight[i] * (d_within[i] * shifts[j, i] + d_along[i] * first[i])
+        for r in range(factors):
+            means = shapes[j, 2 + r, start:]
+            for i in range(rows):
+                C[r, i] += slope[i] * means[i]
 
 
 @helper
@@ -259,6 +331,10 @@ def _integrate(
             data[k, i] = everything[k, start + i]
     if count > 1:
         _several_predictors(table, data, eta, psi, C, logp, d_eta, d_psi)
+        return
+    if table[SHAPES, 1]:
+        shapes = matrix(table, SHAPES).reshape(table[SHAPES, 1], 2 + factors, -1)
+        _gaussian_mixture(data, shapes, start, eta[0], psi, C[0], logp, d_eta[0], d_psi)
         return
     sd = np.full(rows, 1e-200)
     for r in range(factors):

@@ -12,7 +12,7 @@ from bayesfda.blocks import Block
 from bayesfda.data.frame import Frame
 from bayesfda.families import Family, Response
 from bayesfda.fit import BlockFit
-from bayesfda.latent.block import POOL, LatentBlock, choose_probes, spread_factors
+from bayesfda.latent.block import POOL, LatentBlock, choose_probes, find_spread
 from bayesfda.latent.quadrature import IntegratedLikelihood
 from bayesfda.likelihood import Likelihood
 from bayesfda.messages import listed
@@ -59,10 +59,12 @@ class LatentRows:
         by_draw = theta.transpose(2, 1, 0).reshape(-1, len(theta)).astype(np.float32)
 
         def compute(rows: slice) -> Array:
-            F, eta = spread_factors(self.blocks, rows, probes), mean(rows).transpose(2, 0, 1)
+            F, shapes = find_spread(self.blocks, rows, probes, self.family.conjugate)
+            eta = mean(rows).transpose(2, 0, 1)
             C = (by_draw @ F.T.reshape(len(theta), -1)).reshape(*eta.shape[:2], F.shape[1], -1)
-            C = np.linalg.norm(C, axis=2, keepdims=True) if self.family.predictors == 1 else C
-            typical = eta.mean(axis=0), psi.mean(axis=0), C.astype(float)
+            if self.family.predictors == 1 and not shapes.size:
+                C = np.linalg.norm(C, axis=2, keepdims=True)
+            typical = eta.mean(axis=0), psi.mean(axis=0), C.astype(float), shapes
             return (
                 IntegratedLikelihood(self.family, response.take(rows), *typical)
                 .of_draws(eta, psi)

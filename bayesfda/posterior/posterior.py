@@ -1,5 +1,6 @@
 """Posterior: everything that can be asked of a fit."""
 
+import html
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -53,6 +54,15 @@ class Posterior:
     def __repr__(self) -> str:
         return f"Posterior of {self.formula}\n{self.summary()!r}"
 
+    def _repr_html_(self) -> str:
+        title = f"<b>Posterior</b> of <code>{html.escape(self.formula)}</code>"
+        return title + self.summary()._repr_html_()
+
+    @property
+    def rows(self) -> int:
+        """How many rows were fitted. If Dask held their curves, `frame` may be a sample of them."""
+        return self.fit.rows or len(self.frame)
+
     @cached_property
     def idata(self) -> xr.DataTree:
         """For ArviZ: the scalar parameters, the sampler's statistics and the response."""
@@ -88,7 +98,7 @@ class Posterior:
 
     def summary(self, prob: float = 0.95) -> Summary:
         """The scalar parameters. Notes on the data, the bases and the checks print below them."""
-        notes = [f"{len(self.frame)} rows, {self.family.name} family, {self.family.link} link."]
+        notes = [f"{self.rows} rows, {self.family.name} family, {self.family.link} link."]
         notes += [*self.family.notes(), *self.fit.notes]
         notes += [note for term in self.terms for note in term.notes()]
         if smooth := [f"{t.label} {self.edf[t.label]:.1f}" for t in self.terms if not t.is_linear]:
@@ -96,6 +106,11 @@ class Posterior:
         return summarise(self.fit, prob, notes)
 
     def _read(self, data: Any, extra: list[str]) -> Frame:
+        if data is None and self.rows > len(self.frame):
+            raise ValueError(
+                f"The fit holds only {len(self.frame):,} of its {self.rows:,} rows, since Dask "
+                "held the curves. Pass the rows that you want as data."
+            )
         if data is None:
             return self.frame
         names = [variable.column for term in self.terms for variable in term.variables]
@@ -284,7 +299,7 @@ class Posterior:
     def _tested(self, term: Term) -> tuple[list[Block], int, float | None]:
         """The term's blocks on the training data, their rows, and any residual degrees of freedom."""
         rows = len(self.frame)
-        spare = rows - 1 - self.edf.sum() if self.family.dispersions else None
+        spare = self.rows - 1 - self.edf.sum() if self.family.dispersions else None
         return term.blocks(term.read(self.frame)), rows, spare
 
     def residuals(self) -> xr.Dataset:
@@ -357,6 +372,12 @@ class Posterior:
         terms = self.terms if label is None else (self._predictor.term(label),)
         residuals = label is None and not self.family.classes
         return plot_posterior(self, terms, prob, simultaneous, residuals)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page: the model, its effects and its checks."""
+        from bayesfda.report import write_report
+
+        write_report(self, path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file. It holds the training data too."""

@@ -142,7 +142,7 @@ def describe(post: "Posterior", response: str, along: str | None) -> Html:
             "more it bends. A penalised spline has a flat prior on its straight part, and a normal "
             "one with sd τ on the rest. Each τ has a wide log-normal prior, scaled to the data."
         ),
-        bullets(_curves(post)),
+        bullets(_curves(post) + [f"{name} has your own prior." for name in post.fit.priors]),
     )
 
 

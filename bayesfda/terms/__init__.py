@@ -73,11 +73,18 @@ def sizes_along_t(calls: list[Call], has_curves: bool) -> dict[str, Any]:
     return sizes
 
 
-def learn_terms(calls: list[Call], frame: Frame) -> tuple[Term, ...]:
-    """The terms, linear ones first: of two that say the same, the later is the one dropped."""
+def learn_terms(calls: list[Call], frame: Frame, sample: Frame | None = None) -> tuple[Term, ...]:
+    """The terms, linear ones first: of two that say the same, the later is the one dropped.
+
+    If `frame` lacks its curves, a term that reads them learns from `sample`.
+    """
+
+    def source(call: Call) -> Frame:
+        return sample if sample and any(map(sample.is_curves, call.variables)) else frame
+
     linear = [call for call in calls if call.function == LINEAR]
     present = {frozenset(call.variables) for call in linear}
-    others = [_learn(call, frame) for call in calls if call.function != LINEAR]
+    others = [_learn(call, source(call)) for call in calls if call.function != LINEAR]
     for term in others:
         # Each level's copy is centred, so the levels need a main effect to differ in height.
         if isinstance(term, By) and term.coding.levels:
@@ -86,7 +93,7 @@ def learn_terms(calls: list[Call], frame: Frame) -> tuple[Term, ...]:
                 present.add(frozenset([factor]))
                 linear.append(Call(LINEAR, (factor,), label=str(factor)))
     linear.sort(key=lambda call: len(call.variables))
-    return (*(Linear.learn(c.label, frame, c.variables, present) for c in linear), *others)
+    return (*(Linear.learn(c.label, source(c), c.variables, present) for c in linear), *others)
 
 
 def _learn(call: Call, frame: Frame) -> Term:

@@ -1,7 +1,7 @@
 """What every term provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -101,6 +101,14 @@ class Term(Stored, ABC):
 
     def as_multiplier(self, inputs: Inputs) -> "Term":
         """The term as it should be when it multiplies a numeric variable."""
+        return self
+
+    def means(self, inputs: Inputs) -> tuple[Array, ...]:
+        """The means over these rows by which a term that reads curves would be centred."""
+        return ()
+
+    def centred_at(self, means: Iterator[Array]) -> "Term":
+        """With the next of `means` in place of its own."""
         return self
 
     def coarser(self, inputs: Inputs) -> "Term":

@@ -1,6 +1,6 @@
 """The by= option: a term times a numeric variable, or one copy of it for each level of a factor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -95,6 +95,12 @@ class By(Term):
 
     def sized_after(self, pilot: Self, inputs: Inputs) -> Self:
         return replace(self, inner=self.inner.sized_after(pilot.inner, inputs[:-1]))
+
+    def means(self, inputs: Inputs) -> tuple[Array, ...]:
+        return self.inner.means(inputs[:-1])
+
+    def centred_at(self, means: Iterator[Array]) -> Term:
+        return replace(self, inner=self.inner.centred_at(means))
 
     def coarser(self, inputs: Inputs) -> Term:
         return replace(self, inner=self.inner.coarser(inputs[:-1]))

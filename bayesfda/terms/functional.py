@@ -1,5 +1,6 @@
 """Integrals over a curve: the linear functional lf and the additive functional af."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import comb
@@ -158,8 +159,14 @@ class LinearFunctional(Functional):
     def columns(self, inputs: Inputs) -> Array:
         return inputs[0] @ self.weighted_t
 
+    def means(self, inputs: Inputs) -> tuple[Array, ...]:
+        return (inputs[0].mean(axis=0),)
+
+    def centred_at(self, means: Iterator[Array]) -> Self:
+        return replace(self, centre=next(means) @ self.weighted_t)
+
     def centred(self, inputs: Inputs) -> Self:
-        return replace(self, centre=inputs[0].mean(axis=0) @ self.weighted_t)
+        return self.centred_at(iter(self.means(inputs)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,14 +244,19 @@ class AdditiveFunctional(Functional):
             np.matmul(bsplines, self.weighted_t, out=integrals[rows].reshape(-1, t.size))
         return (x.rotation[:, 1:].T.copy() @ integrals).reshape(len(values), -1)
 
-    def centred(self, inputs: Inputs) -> Self:
+    def means(self, inputs: Inputs) -> tuple[Array, ...]:
         (values,), x = inputs, self.margins[0]
-        mean_x = self.mean_x
-        if mean_x.shape[-1] != x.size - 1:
-            parts = chunks(len(values), 200_000 // values.shape[1])
-            total = sum(in_parallel(lambda rows: x.bspline_sums(values[rows]), parts, "Centring"))
-            mean_x = np.transpose(total) @ x.rotation[:, 1:] / len(values)
+        parts = chunks(len(values), 200_000 // values.shape[1])
+        total = sum(in_parallel(lambda rows: x.bspline_sums(values[rows]), parts, "Centring"))
+        return (np.transpose(total) @ x.rotation[:, 1:] / len(values),)
+
+    def centred_at(self, means: Iterator[Array]) -> Self:
+        mean_x = next(means)
         return replace(self, mean_x=mean_x, centre=(mean_x.T @ self.weighted_t).ravel())
+
+    def centred(self, inputs: Inputs) -> Self:
+        is_known = self.mean_x.shape[-1] == self.margins[0].size - 1
+        return self.centred_at(iter([self.mean_x] if is_known else self.means(inputs)))
 
     def function(self, cells: Array, orders: list[int]) -> Array:
         basis = super().function(cells, orders)

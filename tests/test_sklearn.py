@@ -1,0 +1,93 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import bayesfda as bf
+from bayesfda.messages import BayesfdaWarning
+from bayesfda.sklearn import FPCA, FunctionalClassifier, FunctionalRegressor
+
+QUICK = {"method": "reml", "draws": 20, "chains": 1, "random_state": 0}
+
+
+@pytest.fixture(scope="module")
+def hill():
+    sim = bf.simulate.fgam(150, points=30, snr=8, seed=3)
+    return sim.data["X"].values, sim.data["y"]
+
+
+@pytest.mark.parametrize(
+    "estimator", [FunctionalRegressor(**QUICK), FunctionalClassifier(**QUICK), FPCA()]
+)
+def test_estimator_checks(estimator):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", BayesfdaWarning)
+        check_estimator(estimator, on_skip=None)
+
+
+@pytest.mark.filterwarnings("ignore::bayesfda.ExtrapolationWarning")
+def test_a_search_finds_the_surface(hill):
+    search = GridSearchCV(FunctionalRegressor(**QUICK), {"formula": ["lf(X)", "af(X)"]}, cv=3).fit(
+        *hill
+    )
+    assert search.best_params_ == {"formula": "af(X)"} and search.best_score_ > 0.7
+
+
+def test_scores_in_a_pipeline_recover_a_linear_effect():
+    sim = bf.simulate.fgam(150, "linear", points=30, snr=8, seed=3)
+    pipeline = make_pipeline(FPCA(6), Ridge(1e-6))
+    assert cross_val_score(pipeline, sim.data["X"].values, sim.data["y"], cv=3).min() > 0.75
+
+
+def test_transform_and_its_inverse_undo_each_other(hill):
+    fitted = FPCA(8).fit(hill[0])
+    assert (
+        np.std(fitted.inverse_transform(fitted.transform(hill[0])) - hill[0]) < 0.02 * hill[0].std()
+    )
+
+
+def test_the_classifier_keeps_labels_and_matches_the_model(hill):
+    X, labels = (
+        hill[0],
+        np.where(hill[0].mean(axis=1) + np.random.default_rng(0).logistic(size=150) > 0, "b", "a"),
+    )
+    fitted = FunctionalClassifier(random_state=1, draws=300).fit(X, labels)
+    direct = (
+        bf.Model("y ~ lf(X)", {"y": labels, "X": bf.Curves(X, range(30))}, "bernoulli")
+        .fit(seed=2)
+        .predict()
+    )
+    assert set(fitted.predict(X)) == {"a", "b"}
+    assert np.abs((fitted.predict_proba(X)[:, 1] - direct["mean"]) / direct["sd"]).max() < 0.25
+
+
+def test_tables_of_pandas_and_polars_give_one_fit(hill):
+    table = pd.DataFrame(hill[0]).add_prefix("X_").assign(sex=["f", "m"] * 75)
+    fits = [
+        FunctionalRegressor("lf(X) + sex", **QUICK).fit(t, hill[1]).predict(t)
+        for t in (table, pl.from_pandas(table))
+    ]
+    frame = pl.from_pandas(table.assign(y=hill[1]))
+    direct = bf.Model("y ~ lf(X) + sex", frame.lazy()).fit("reml", seed=0).predict(frame)["mean"]
+    np.testing.assert_allclose(fits, [direct, direct], atol=1e-8)
+    np.testing.assert_array_equal(bf.Curves.from_wide(frame, "X").values, hill[0])
+
+
+def test_objects_shaped_like_those_of_scikit_fda_are_curves(hill):
+    grid = np.linspace(0, 2, 30)
+    fields = {
+        "dim_domain": 1,
+        "dim_codomain": 1,
+        "data_matrix": hill[0][..., None],
+        "grid_points": (grid,),
+    }
+    X = type("FDataGrid", (), {"__module__": "skfda.representation.grid", **fields})()
+    expected = bf.fpca(bf.Curves(hill[0], grid), 1, "pace").eigenvalues()
+    assert bf.fpca(X, 1, "pace").eigenvalues().equals(expected)
+    assert bf.Model("y ~ lf(X)", {"y": hill[1], "X": X}).fit("reml").effect("lf(X)")["t"].max() == 2
