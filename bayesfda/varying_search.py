@@ -13,6 +13,7 @@ from bayesfda.engines.mode import Mode, find_mode
 from bayesfda.engines.varying import VaryingDensity, VaryingProblem
 from bayesfda.fit import Fit
 from bayesfda.responses.axis import Indicators
+from bayesfda.responses.block import VaryingBlock
 from bayesfda.responses.covariance import CurveCovariance, Residuals
 from bayesfda.responses.outcome import VaryingOutcome
 from bayesfda.responses.sites import Sites
@@ -24,6 +25,7 @@ PROBES = 12  # draws that stand for the coefficients' uncertainty in the covaria
 SETTLED = 0.02
 MAX_ROUNDS = 40
 MAX_SEARCHES = 3
+EM_STEPS = 20  # in a round
 
 
 class VaryingTrainer(Trainer):
@@ -42,21 +44,22 @@ class VaryingTrainer(Trainer):
         if not self.family.conjugate:
             self.sites = Sites.first(self.family, self.response, self.family.psi_mean)
             self.readings = self.sites.readings(self.readings)
-            self.typical = min(
-                self.typical, 2 * np.log2(1 + self.sites.weights.mean()) * self.typical / 4 + 16
-            )
+            # Readings that say little, such as binary ones, support fewer residual functions.
+            worth = float(np.log2(1 + self.sites.weights.mean())) / 2
+            self.typical = min(self.typical, worth * self.typical + 16)
         basis = outcome.axis.residual_functions(min(13, self.typical), self.typical)
         self.covariance = CurveCovariance.first(
             basis, self.codes is not None, 1.0 if self.sites else 0.1, 0.5
         )
 
+    def _varying_blocks(self, terms: Sequence[Term]) -> list[VaryingBlock]:
+        return [block for block in self.blocks(terms) if isinstance(block, VaryingBlock)]
+
     def mode(
         self, terms: Sequence[Term], near: Mode | None = None, dense_groups: Any = None
     ) -> Mode:
-        blocks: Any = self.blocks(terms)
-        sums = self.readings.sums(blocks, self.covariance.basis, self.codes is not None)
-        given = self.response.y.size, sums, self.covariance, self.codes, self.outcome.axis
-        return find_mode(VaryingProblem.of(blocks, *given), near=near)
+        given = self.readings, self.covariance, self.codes, self.family.can_separate
+        return find_mode(VaryingProblem.of(self._varying_blocks(terms), *given), near=near)
 
     def search(self, terms: tuple[Term, ...]) -> tuple[tuple[Term, ...], Mode]:
         mode = self._settled(terms, self.mode(terms))
@@ -64,8 +67,8 @@ class VaryingTrainer(Trainer):
             grown, mode = self._grow(terms, mode)
             if grown is terms:
                 break
-            terms, blocks = grown, self.blocks(grown)
-            least = max(block.functions.size for block in blocks)  # type: ignore[attr-defined]
+            terms = grown
+            least = max(block.functions.size for block in self._varying_blocks(terms))
             basis = self.outcome.axis.residual_functions(min(least, self.typical), self.typical)
             if basis.size > self.covariance.basis.size:
                 self.covariance = self.covariance.on(basis)
@@ -75,29 +78,36 @@ class VaryingTrainer(Trainer):
         _problem(mode).covariance = self.covariance
         return terms, mode
 
+    def _relearned(self, mode: Mode) -> CurveCovariance:
+        """The covariance of the residuals from a fit that ignores its correlations.
+
+        A fit that used them would feed on its own error: where the mean misses rough features,
+        they would shift its smooth part, and that shift would pass for more correlation.
+        """
+        problem, last = _problem(mode), self.covariance
+        is_curve = self.outcome.axis.name == "t"
+        noise = np.random.default_rng(0).standard_normal((1 + PROBES, problem.size))
+        noise[0] = 0
+        plain = problem.given(last.uncorrelated()) if is_curve else problem
+        draws = problem.coefficients(plain.draws_at(np.tile(mode.log_lam, (len(noise), 1)), noise))
+        sums = problem.sums.of_residuals(draws[0], draws[1:])
+        readings = problem.design.rows if is_curve and self.sites is None else None
+        return last.learned(sums, self.codes, readings, EM_STEPS)
+
     def _settled(self, terms: tuple[Term, ...], mode: Mode) -> Mode:
         for _ in range(MAX_ROUNDS):
             problem, last = _problem(mode), self.covariance
-            noise = np.random.default_rng(0).standard_normal((PROBES, problem.size))
-            draws = np.vstack([np.zeros(problem.size), noise])
-            mode.system.place(np.tile(mode.log_lam, (len(draws), 1)), draws)
-            theta, *others = problem.coefficients(draws)
-            sums = problem.sums.of_residuals(theta, np.array(others))
-            is_held = self.sites is not None or isinstance(last.basis, Indicators)
-            self.covariance = last.learned(
-                sums, self.codes, None if is_held else problem.design.rows, 20
-            )
+            self.covariance = self._relearned(mode)
             change = self.covariance.change_from(last)
             if self.sites is None:
                 mode = find_mode(problem.given(self.covariance), near=mode)
             else:
-                given = problem.design.blocks, theta, self.covariance, self.codes
-                self.sites = self.sites.updated(self.readings, *given, learn_psi=True)  # type: ignore[arg-type]
-                self.readings, change = (
-                    self.sites.readings(self.readings),
-                    max(change, self.sites.change),
-                )
+                theta = problem.coefficients(mode.system.mean(mode.log_lam))
+                given = self._varying_blocks(terms), theta, self.covariance, self.codes
+                self.sites = self.sites.updated(self.readings, *given, learn_psi=True)
+                self.readings = self.sites.readings(self.readings)
                 mode = self.mode(terms, mode)
+                change = max(change, self.sites.change, _moved(theta, mode))
             if change < SETTLED:
                 return mode
         return replace(mode, converged=False)
@@ -107,12 +117,11 @@ class VaryingTrainer(Trainer):
         problem, edf = _problem(mode), mode.system.integrate(mode.log_lam).edf
         used = 0.0
         for block in problem.design.blocks:
-            own: Any = block
-            total = (
-                problem.flat_count(block) + edf[[s.block is block for s in problem.scales]].sum()
-            )
-            many = isinstance(own.functions, Indicators)
-            used += total / self.covariance.basis.size if many else min(own.width, total / 2)
+            assert isinstance(block, VaryingBlock)
+            own = [scale.block is block for scale in problem.scales]
+            total = problem.flat_count(block) + edf[own].sum()
+            many = isinstance(block.functions, Indicators)
+            used += total / self.covariance.basis.size if many else min(block.width, total / 2)
         groups = 1 if self.codes is None else self.codes.max() + 1
         rows = len(self.frame) - (used if self.codes is None else groups)
         return max(rows, len(self.frame) / 4, 3), max(groups - used, groups / 2, 3)
@@ -128,14 +137,14 @@ class VaryingTrainer(Trainer):
             problem.design.rows - len(self.frame) * min(covariance.basis.size, self.typical) / 2, 4
         )
         noise = np.sqrt(covariance.noise * spare / rng.chisquare(spare, fit.count))
-        psi, scalars = np.log(axis.units[:1, None] * noise), {}
+        psi = np.log(axis.units[:1, None] * noise)
+        scalars: dict[str, Array] = {}
         if self.sites is not None:
             spread = rng.standard_normal((self.sites.psi.size, fit.count))
             psi = self.sites.psi[:, None] + spread / np.sqrt(self.sites.psi_precision)[:, None]
         if isinstance(covariance.basis, Indicators):
-            for stem, roots in zip(
-                ("", "group "), covariance.drawn_roots(fit.count, fit.seed), strict=False
-            ):
+            drawn = covariance.drawn_roots(fit.count, fit.seed)
+            for stem, roots in zip(("", "group "), drawn, strict=False):
                 scalars |= _sds_and_correlations(stem, roots * axis.units[:, None], self.outcome)
         else:
             scalars = self.family.parameters(psi)
@@ -153,6 +162,14 @@ class VaryingTrainer(Trainer):
 def _problem(mode: Mode) -> VaryingProblem:
     assert isinstance(mode.problem, VaryingProblem)
     return mode.problem
+
+
+def _moved(theta: Array, mode: Mode) -> float:
+    """How far the mode's predictor lies from theta's, as a root mean square in the axis's units."""
+    problem = _problem(mode)
+    step = problem.coefficients(mode.system.mean(mode.log_lam)) - theta
+    squares = step @ problem.sums.square[:-1, :-1] @ step
+    return float(np.sqrt(max(squares, 0) / (problem.design.rows * problem.mean_weight)))
 
 
 def _sds_and_correlations(stem: str, roots: Array, outcome: VaryingOutcome) -> dict[str, Array]:

@@ -18,10 +18,10 @@ from bayesfda.engines.system import System
 from bayesfda.families import Response
 from bayesfda.families.base import Dispersion
 from bayesfda.families.gaussian import Gaussian
-from bayesfda.responses.axis import Axis, Indicators
+from bayesfda.responses.axis import Axis, Indicators, ResponseAxis
 from bayesfda.responses.block import VaryingBlock
 from bayesfda.responses.covariance import CurveCovariance
-from bayesfda.responses.sums import Sums
+from bayesfda.responses.sums import Readings, Sums
 from bayesfda.runtime import for_each
 
 COVARIANCE_DRAWS = (4, 48)  # the fewest and most that the coefficients' draws are spread over
@@ -54,28 +54,39 @@ class VaryingProblem(Problem):
     covariance: CurveCovariance = field(kw_only=True)
     codes: Array | None = field(kw_only=True)
     axis: Axis = field(kw_only=True)
+    mean_weight: float = field(kw_only=True)
+    can_separate: bool = field(kw_only=True)
 
     collapsed = True
 
     @classmethod
     def of(
-        cls, blocks: Sequence[VaryingBlock], readings: int, sums: Sums, covariance: CurveCovariance,
-        codes: Array | None, axis: Axis,
+        cls, blocks: Sequence[VaryingBlock], readings: Readings, covariance: CurveCovariance,
+        codes: Array | None, can_separate: bool,
     ) -> "VaryingProblem":  # fmt: skip
-        design, family = (
-            Design(list(blocks), readings, None),
-            UnitGaussian("identity", readings=readings),
+        return cls(
+            Design(list(blocks), readings.y.size, None),
+            UnitGaussian("identity", readings=readings.y.size),
+            Response(*np.ones((4, 1))),  # never read
+            sums=readings.sums(blocks, covariance.basis, codes is not None),
+            covariance=covariance,
+            codes=codes,
+            axis=readings.axis,
+            mean_weight=readings.mean_weight,
+            can_separate=can_separate,
         )
-        unused = Response(*np.ones((4, 1)))
-        return cls(design, family, unused, sums=sums, covariance=covariance, codes=codes, axis=axis)
 
     @property
     def plain_gram(self) -> Array:
-        return _with_idle_column(self.sums.square[:-1, :-1], self.design.rows)
+        """Precise readings, such as large counts, must not narrow the prior."""
+        gram = self.sums.square[:-1, :-1] / max(self.mean_weight, 1)
+        return _with_idle_column(gram, self.design.rows)
 
     @cached_property
     def cross_products(self) -> tuple[Array, Array]:
         gram = _with_idle_column(self.covariance.form(self.sums, self.codes)[0], 1e12)
+        if self.can_separate:  # a flat prior might give no posterior
+            gram[self.kept, self.kept] += self.wide_precision / min(self.mean_weight, 1)
         return gram, np.zeros((0, len(gram)))
 
     @cached_property
@@ -109,21 +120,23 @@ class VaryingProblem(Problem):
 
     def intercepts(self, theta: Any) -> dict[str, Any]:
         """One for each of several responses. A curve's is a function, and has no row."""
-        weights: dict[Indicators, Array] = {}
+        if not isinstance(self.axis, ResponseAxis):
+            return {}
+        weights = {name: np.zeros(self.design.width) for name in self.axis.responses}
         for block, span in self.design.spans.items():
-            if isinstance(block, VaryingBlock) and isinstance(block.functions, Indicators):
-                own = next(
-                    (key for key in weights if key.name == block.functions.name), block.functions
-                )
-                is_first = own not in weights
-                weights.setdefault(own, np.zeros(self.design.width))[span] = (
-                    1 if is_first else -block.shift
-                )
+            assert isinstance(block, VaryingBlock) and isinstance(block.functions, Indicators)
+            is_intercept = block.term == self.design.blocks[0].term
+            weights[block.functions.name][span] = 1 if is_intercept else -block.shift
         return {
-            self.name_of("Intercept", own.name): self.axis.levels[own.positions[0]]
-            + theta @ values[self.kept]
-            for own, values in weights.items()
+            self.name_of("Intercept", name): level + theta @ weights[name][self.kept]
+            for name, level in zip(weights, self.axis.levels, strict=True)
         }
+
+    def draws_at(self, log_lam: Array, noise: Array) -> Array:
+        """theta for each row of `log_lam` and of standard normal `noise`."""
+        values = noise.copy()
+        System(self, exact_quadratic(self)).place(log_lam, values)
+        return values
 
     def coefficients(self, theta: Array) -> Array:
         """Those of all the blocks, from theta along the last axis."""
@@ -157,17 +170,16 @@ def redrawn(mode: Mode, hyperparameters: Array, seed: int, rng: np.random.Genera
         given = problem.given(
             replace(problem.covariance, own=own, shared=shared[0] if shared else None)
         )
-        z = values[index::count].copy()
-        own_lam = np.repeat(log_lam[index :: count * shared_by], shared_by, axis=0)[: len(z)]
-        System(given, exact_quadratic(given)).place(own_lam, z)
-        values[index::count] = z
+        noise = values[index::count]
+        own_lam = np.repeat(log_lam[index :: count * shared_by], shared_by, axis=0)[: len(noise)]
+        values[index::count] = given.draws_at(own_lam, noise)
 
     for_each(draw, range(count), "Coefficients")
     return values
 
 
 class VaryingDensity(CollapsedDensity):
-    """The smoothness is sampled at the estimated covariance, and the coefficients at draws of it."""
+    """The smoothness is sampled at the estimated covariance, the coefficients at draws of it."""
 
     def __init__(self, mode: Mode, seed: int) -> None:
         super().__init__(mode)

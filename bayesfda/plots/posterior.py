@@ -18,6 +18,7 @@ from bayesfda.plots.residuals import residual_panels
 from bayesfda.plots.style import COLOURS, INK, Panel, evenly, label, legend
 from bayesfda.plots.surfaces import surface_panels
 from bayesfda.plots.view import View, is_numeric, typical
+from bayesfda.terms.varying import Varying
 
 if TYPE_CHECKING:
     from bayesfda.data.frame import Frame
@@ -39,11 +40,15 @@ def plot_posterior(
     simultaneous: bool,
     residuals: bool,
     more: Sequence[Panel] = (),
+    apart: str | None = None,
 ) -> Figure:
-    """The terms, and then the residuals if they are asked for and the fit has any."""
+    """The terms, and then the residuals if they are asked for and the fit has any.
+
+    The levels of the axis `apart` never share a panel.
+    """
     groups, notes, has_bands = [], [], False
     for term in terms:
-        panels, remarks = _term_panels(post, term, prob, simultaneous)
+        panels, remarks = _term_panels(post, term, prob, simultaneous, apart)
         groups.append(panels[:MOST_PANELS])
         notes += remarks
         has_bands |= len(term.field_axes) < 2
@@ -60,13 +65,14 @@ def plot_posterior(
 
 
 def _term_panels(
-    post: "Posterior", term: "Term", prob: float, simultaneous: bool
+    post: "Posterior", term: "Term", prob: float, simultaneous: bool, apart: str | None
 ) -> tuple[list[Panel], list[str]]:
     """The panels, and what the caption must say about them."""
     observed = term.observed(term.read(_some_rows(post.frame, term)))
     axes = term.effect({}, {}).axes  # the grid alone: no draws are touched
     numeric = [axis for axis, values in axes.items() if is_numeric(values)]
-    drawn = numeric[: 1 if term.is_linear else 2]
+    plain = term.inner if isinstance(term, Varying) and apart else term
+    drawn = numeric[: 1 if plain.is_linear else 2]
     at = {
         axis: axes[axis][typical(axes[axis], observed.get(axis))] for axis in numeric[len(drawn) :]
     }
@@ -80,7 +86,7 @@ def _term_panels(
     crowded = [a for a in axes if drawn and a not in numeric and axes[a].size > MOST_LEVELS]
     at |= {axis: axes[axis][:MOST_LEVELS] for axis in crowded}
     band = post.effect(term.label, at, prob=prob, simultaneous=simultaneous, draws=bool(own))
-    view = View.of(band, term.label, _quantity(term, drawn, observed), observed)
+    view = View.of(band, term.label, _quantity(plain, drawn, observed), observed)
     names = dict(zip(axes, view.axes, strict=False))
     plane, notes = [names[axis] for axis in drawn], []
     if own:
@@ -98,12 +104,14 @@ def _term_panels(
         if drawn and post.method == "prior":
             view = replace(view, values=np.concatenate([view.values, single]))
             notes.append(f"The thin lines of {term.label} are single draws, of above median size.")
-    if not drawn:
-        panels = interval_panels(view, ranked=not term.is_linear)
-    elif len(drawn) == 1:
-        panels = line_panels(view, plane[0])
-    else:
-        panels = map_panels(view, plane) if own else surface_panels(view, plane)
+    panels: list[Panel] = []
+    for part in view.split([apart] if apart else []):
+        if not drawn:
+            panels += interval_panels(part, ranked=not plain.is_linear)
+        elif len(drawn) == 1:
+            panels += line_panels(part, plane[0])
+        else:
+            panels += map_panels(part, plane) if own else surface_panels(part, plane)
     if crowded or len(panels) > MOST_PANELS:
         notes.append(f"Only the first levels of {term.label} are shown.")
     return panels, notes
@@ -124,6 +132,8 @@ def _some_rows(frame: "Frame", term: "Term") -> "Frame":
 
 def _quantity(term: "Term", drawn: list[str], observed: dict[str, Array]) -> str:
     if term.is_linear or term.is_additive or term.adds_to_main_effect or not drawn:
+        return "effect"
+    if isinstance(term, Varying) and (term.inner.is_additive or "x" in drawn):
         return "effect"
     symbol = "F" if any(values.ndim == 2 for values in observed.values()) else "β"
     return f"{symbol}({', '.join(drawn)})"

@@ -15,6 +15,17 @@ from bayesfda.posterior.bands import Quantity
 from bayesfda.runtime import chunks, job
 from bayesfda.terms.base import Term
 
+ALIAS_GAP = 1e-3  # in units of the dropped column's size
+
+
+def warn_of_aliased(rows: Sequence[Any]) -> None:
+    if rows:
+        warn(
+            f"The training data cannot tell the value for the rows {listed(rows)}: they need "
+            "an effect that was dropped as aliased, such as an empty cell's. It counts as 0.",
+            ExtrapolationWarning,
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
@@ -60,15 +71,9 @@ class Predictor:
         broken = []
         for rows in chunks(len(frame) if self.fit.aliases.size else 0, 4096):
             parts = [b.columns(rows) @ fit.aliases for b, fit in pairs if fit.aliases.any()]
-            broken += list(
-                frame.index[rows][(np.abs(sum(parts) + self.fit.aliases) > 1e-3).any(axis=1)]
-            )
-        if broken:
-            warn(
-                f"The training data cannot tell the value for the rows {listed(broken)}: they need "
-                "an effect that was dropped as aliased, such as an empty cell's. It counts as 0.",
-                ExtrapolationWarning,
-            )
+            gaps = np.abs(sum(parts) + self.fit.aliases)
+            broken += list(frame.index[rows][(gaps > ALIAS_GAP).any(axis=1)])
+        warn_of_aliased(broken)
 
     def blocks_on(self, frame: Frame) -> list[tuple[Block, BlockFit]]:
         blocks = [block for term in self.terms for block in term.blocks(term.read(frame))]

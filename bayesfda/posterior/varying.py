@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +11,14 @@ import xarray as xr
 
 from bayesfda.arrays import Array
 from bayesfda.blocks import Block, DenseBlock
-from bayesfda.data.frame import Factor, Frame
+from bayesfda.data.frame import Frame
 from bayesfda.fit import Fit
 from bayesfda.likelihood import Likelihood
-from bayesfda.messages import check_between, check_choice, listed
+from bayesfda.messages import check_choice, listed
 from bayesfda.outcome import Outcome
 from bayesfda.posterior.bands import Quantity
 from bayesfda.posterior.posterior import Posterior
+from bayesfda.posterior.varying_anova import explained_share, level_loadings, stretches_apart
 from bayesfda.posterior.varying_likelihood import log_densities
 from bayesfda.posterior.varying_rows import VaryingFit
 from bayesfda.responses.block import VaryingBlock
@@ -30,7 +30,7 @@ from bayesfda.terms.varying import INTERCEPT, RandomCurves
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-AVERAGED_ROWS = 2000
+TESTED_ROWS = 250  # with 40 points each, they set the directions that a test looks in
 SIMULATED_VALUES = 20_000_000  # in `sample_predictive`, which thins its draws to keep within it
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 
@@ -77,14 +77,14 @@ class VaryingPosterior(Posterior):
 
     def _link(self, data: Any, at: Any, predictive: bool, seed: int | None = None) -> Quantity:
         """The predictor, or new responses. Incomplete rows get NaN."""
-        frame, fit, family = (
-            self._read(data, self.outcome.needed(predictive)),
-            self._fit,
-            self.family,
-        )
+        fit, family = self._fit, self.family
+        frame = self._read(data, self.outcome.needed(predictive))
         (whole, lacking), (t, last) = self._completed(frame), self._points(at)
         given = self.outcome.given(whole)
-        eta, eta_moments = fit.on(whole, t, given.offset)
+        if frame is not self.frame:
+            fit.check_estimable(whole, t)
+        # The residual curves already hold what is unknown of any latent predictor curves.
+        eta, eta_moments = fit.on(whole, t, given.offset, with_latent=not predictive)
         blanks = np.where(lacking, np.nan, 0.0)[:, None]
 
         def compute(rows: slice) -> Array:
@@ -123,10 +123,8 @@ class VaryingPosterior(Posterior):
         """From a Band of the predictor, that of the response's mean over residual curves."""
         if self.family.conjugate:
             return band
-        sds, weights = (
-            np.sqrt(self._fit.variances(band["t"].values).mean(axis=1)),
-            _WEIGHTS / _WEIGHTS.sum(),
-        )
+        sds = np.sqrt(self._fit.variances(band["t"].values).mean(axis=1))
+        weights = _WEIGHTS / _WEIGHTS.sum()
 
         def mean(eta: Array) -> Array:
             nodes = zip(_NODES, weights, strict=True)
@@ -154,7 +152,7 @@ class VaryingPosterior(Posterior):
         latent: bool | None = None,
         at: Any = None,
     ) -> xr.Dataset:
-        """A Band over `obs` and the response's axis. "predictive" adds a residual curve and noise."""
+        """A Band over `obs` and the response's axis. "predictive" adds residuals and noise."""
         check_choice("kind", kind, ("mean", "link", "predictive"))
         post = self._as_exact(latent)
         with job(progress=None):
@@ -189,22 +187,22 @@ class VaryingPosterior(Posterior):
         at, orders = self._predictor.checked_options(term, at, deriv)
         order = orders.get(fit.axis.name, 0)
         if isinstance(term, RandomCurves):
-            (t, last), codes = (
-                self._points({k: at[k] for k in at.keys() & {fit.axis.name}}),
-                term.chosen(at, orders),
-            )
-            levels, B = (
-                {term.factor_axis: np.array(term.levels)[codes]},
-                fit.residual_basis(t, order),
-            )
+            t, last = self._points({k: at[k] for k in at.keys() & {fit.axis.name}})
+            codes, B = term.chosen(at, orders), fit.residual_basis(t, order)
+            levels = {term.factor_axis: np.array(term.levels)[codes]}
             quantity = self._along(
                 levels, last, lambda rows: B @ fit.group_curves(codes[rows], codes[:0])
             )
         elif term.label == INTERCEPT:
 
-            def uncentred(blocks: list[VaryingBlock], _: Array) -> Array:
-                own = [np.ones(b.width) * (1 if b.term == INTERCEPT else -b.shift) for b in blocks]
-                return np.concatenate(own)[None, None]
+            def uncentred(blocks: list[VaryingBlock], t: Array) -> Array:
+                if order and any(b.drift and b.width > 1 for b in blocks):
+                    raise ValueError(
+                        "Beside a historical effect, the intercept has no derivative. Take "
+                        "differences of its draws instead."
+                    )
+                own = [1.0 * (b.term == INTERCEPT) - b.shift_at(t) for b in blocks]
+                return np.hstack(own)[None]
 
             quantity = self._of_loadings({}, at, uncentred, order)
         else:
@@ -223,25 +221,13 @@ class VaryingPosterior(Posterior):
             )
         return term.variables[0].column, self.frame.factor(term.variables[0]).used_levels()
 
-    def _some_rows(self) -> Frame:
-        return self.frame.take(slice(None, None, -(-len(self.frame) // AVERAGED_ROWS)))
-
     def _means(self, label: str, at: Any) -> Quantity:
-        (column, levels), frame, fit = self._levels(label), self._some_rows(), self._fit
-
-        def averaged(_: list[VaryingBlock], t: Array) -> Array:
-            found = []
-            for code in range(len(levels)):
-                moved = replace(
-                    frame,
-                    columns=frame.columns | {column: Factor(np.full(len(frame), code), levels)},
-                )
-                found.append(
-                    fit.loadings(fit.blocks_on(moved), np.arange(len(frame)), t).mean(axis=0)
-                )
-            return np.array(found)
-
-        return self._of_loadings({column: np.array(levels)}, at, averaged)
+        column, levels = self._levels(label)
+        return self._of_loadings(
+            {column: np.array(levels)},
+            at,
+            lambda _, t: level_loadings(self._fit, self.frame, column, levels, t),
+        )
 
     def means(self, label: str, at: Any = None, **band: Any) -> xr.Dataset:
         """A Band of each level's mean curve, with the other predictors averaged over the rows."""
@@ -250,40 +236,15 @@ class VaryingPosterior(Posterior):
     def differences(self, label: str, at: Any = None, prob: float = 0.95) -> pd.DataFrame:
         """The stretches where two levels' `means` differ: `first` is above `second` from `start`
         to `end`. One simultaneous band holds every pair at every t, with probability `prob`."""
-        means = self._means(label, at)
-        values, (levels, t) = means.compute(slice(None)), means.axes.values()
-        pairs = np.array(list(itertools.combinations(range(len(levels)), 2)))
-        gaps = replace(
-            means,
-            axes={"pair": np.arange(len(pairs)), "t": t},
-            rows=len(pairs),
-            compute=lambda rows: values[pairs[rows, 0]] - values[pairs[rows, 1]],
-        )
-        band, found = gaps.band(check_between("prob", prob, 0, 1), simultaneous=True), []
-        for (a, b), lower, upper in zip(
-            pairs, band["lower"].values, band["upper"].values, strict=True
-        ):
-            for first, second, apart in ((a, b, lower > 0), (b, a, upper < 0)):
-                edges = np.flatnonzero(np.diff(apart, prepend=False, append=False)).reshape(-1, 2)
-                found += [
-                    (levels[first], levels[second], t[start], t[end - 1]) for start, end in edges
-                ]
-        return pd.DataFrame(found, columns=["first", "second", "start", "end"])
+        return stretches_apart(self._means(label, at), prob)
 
     def r_squared(self, at: Any = None, **band: Any) -> xr.Dataset:
         """A Band of the share of the variance at each point that the terms explain, on the scale
         of the predictor. Groups' curves and, if the family is Gaussian, noise are unexplained."""
-        fit, frame, (t, last) = self._fit, self._some_rows(), self._points(at)
-        blocks, turns = fit.blocks_on(frame), np.arange(self.fit.count) % len(fit.roots[0])
+        t, last = self._points(at)
 
         def compute(rows: slice) -> Array:
-            loadings = fit.loadings(blocks, np.arange(len(frame)), t[rows]).swapaxes(0, 1)
-            root = np.linalg.qr(loadings - loadings.mean(axis=1, keepdims=True), mode="r")
-            explained = ((root @ fit.maps(blocks, t[rows]) @ fit.theta) ** 2).sum(axis=1) / (
-                len(frame) - 1
-            )
-            left = sum(fit.variances(t[rows], level) for level in range(len(fit.roots)))[:, turns]  # type: ignore[index]
-            return explained / (explained + left + self.family.conjugate * fit.noise(t[rows]) ** 2)
+            return explained_share(self._fit, self.frame, t[rows], self.family.conjugate)
 
         return self._along({}, last, compute, support=(0, 1)).band(**band)
 
@@ -318,10 +279,9 @@ class VaryingPosterior(Posterior):
             raise ValueError(
                 f"{term.label} has no test. Compare fits by loo(), or see its effect()."
             )
-        frame, grid = (
-            self.frame.take(slice(None, None, -(-len(self.frame) // 250))),
-            self.outcome.axis.grid,
-        )
+        frame, grid = self.frame, self.outcome.axis.grid
+        if len(frame) > TESTED_ROWS:
+            frame = frame.take(np.random.default_rng(0).choice(len(frame), TESTED_ROWS, False))
         t = grid[np.unique(np.linspace(0, grid.size - 1, 40).round().astype(int))]
         blocks: list[Block] = []
         for block in term.blocks(term.read(frame)):
@@ -354,6 +314,10 @@ class VaryingPosterior(Posterior):
     def _observed(self) -> xr.DataArray:
         return self._arranged(self.outcome.curves(self.frame).observations()[2])
 
+    def _thinned(self, most: int) -> "VaryingPosterior":
+        fit = self.fit.thinned(most)
+        return VaryingPosterior(self.formula, self.outcome, self.terms, self.frame, fit)
+
     def _at_readings(self, values: Callable[[Frame, Any], Array], count: int) -> Array:
         """``values(rows, at)``, of shape (rows, points, count), at each training reading."""
         curves, found = self.outcome.curves(self.frame), []
@@ -369,9 +333,7 @@ class VaryingPosterior(Posterior):
         """Each training reading's `fitted` predictor, and its `deviance` residual: for Gaussian
         curves, the departure from that over its sd."""
         response, psi = self.outcome.read(self.frame), self.fit.psi.mean(axis=1)
-        few = VaryingPosterior(
-            self.formula, self.outcome, self.terms, self.frame, self.fit.thinned(200)
-        )
+        few = self._thinned(200)
         eta = self._at_readings(
             lambda rows, at: few.predict(rows, "link", at=at)["mean"].values[..., None], 1
         ).T
@@ -392,13 +354,8 @@ class VaryingPosterior(Posterior):
 
     def sample_predictive(self, seed: int | None = None) -> xr.DataTree:
         """Add new responses at the training readings to `idata`. Large data get fewer draws."""
-        fit = self.fit.thinned(
-            SIMULATED_VALUES // int(self.outcome.curves(self.frame).counts.sum())
-        )
-        few, seeds = (
-            VaryingPosterior(self.formula, self.outcome, self.terms, self.frame, fit),
-            itertools.count(self.fit.seed if seed is None else seed),
-        )
+        few = self._thinned(SIMULATED_VALUES // int(self.outcome.curves(self.frame).counts.sum()))
+        fit, seeds = few.fit, itertools.count(self.fit.seed if seed is None else seed)
         values = self._at_readings(
             lambda rows, at: few._link(rows, at, True, next(seeds)).compute(slice(0, len(rows))),
             fit.count,
@@ -418,15 +375,13 @@ class VaryingPosterior(Posterior):
         from bayesfda.plots.posterior import plot_posterior
         from bayesfda.plots.varying import residual_panels
 
-        is_curve = self.outcome.axis.name == "t"
-        terms = (
-            self.terms[not is_curve and len(self.terms) > 1 :]
-            if label is None
-            else (self._predictor.term(label),)
-        )
-        more = (
-            residual_panels(self.r_squared(prob=prob), self.covariance(prob=prob))
-            if label is None and is_curve
-            else []
-        )
-        return plot_posterior(self, terms, prob, simultaneous, False, more)
+        is_curve, more = self.outcome.axis.name == "t", []
+        if label is not None:
+            terms: tuple[Term, ...] = (self._predictor.term(label),)
+        else:
+            terms = self.terms if is_curve else self.terms[1:] or self.terms
+            if is_curve and self.method != "prior":
+                more = residual_panels(self.r_squared(prob=prob), self.covariance(prob=prob))
+        # Separate responses have their own units, and so their own panels.
+        apart = None if is_curve else self.outcome.axis.name
+        return plot_posterior(self, terms, prob, simultaneous, False, more, apart)

@@ -27,11 +27,8 @@ class _Rows(NamedTuple):
 
 
 def _prepared(fit: VaryingFit, outcome: VaryingOutcome, frame: Frame) -> _Rows:
-    (readings, response), blocks, family = (
-        outcome.readings(frame),
-        fit.blocks_on(frame),
-        outcome.family,
-    )
+    readings, response = outcome.readings(frame)
+    blocks, family = fit.blocks_on(frame), outcome.family
     codes = np.unique(fit.random.read(frame)[0], return_inverse=True)[1] if fit.random else None
     rows, columns, _ = readings.curves.observations()
     constants = -0.5 * np.log(2 * np.pi * fit.axis.unit(readings.curves.grid) ** 2)[columns]
@@ -79,7 +76,10 @@ def log_densities(
     def work(batch: Batch) -> None:
         cells = readings.cells(rows.blocks, batch)
         part = readings.part(cells, fit.covariance.basis, batch)
-        cells, grams = cells.reshape(-1, *cells.shape[2:]), np.repeat(part.gram, part.count, axis=0)
+        cells, grams = (
+            cells.reshape(-1, *cells.shape[2:]),
+            np.repeat(part.gram, part.members, axis=0),
+        )
         cross, own = part.cross.reshape(len(cells), 1, *part.cross.shape[2:]), batch.rows.ravel()
         for fold in np.unique(folds[own]):
             picked = np.flatnonzero(folds[own] == fold)
@@ -94,14 +94,10 @@ def log_densities(
                     covariances[fold], alone, cells[some].mT @ cells[some], others
                 )
                 log_det += readings.curves.counts[own[some]] * np.log(covariances[fold].noise)
-                squares = np.einsum(
-                    "ips,ps->is",
-                    (form.reshape(-1, len(weights)) @ weights).reshape(some.size, *weights.shape),
-                    weights,
-                )
-                result[own[some]] = (rows.constants[own[some]] - 0.5 * log_det)[
-                    :, None
-                ] - 0.5 * squares
+                halves = (form.reshape(-1, len(weights)) @ weights).reshape(-1, *weights.shape)
+                squares = np.einsum("ips,ps->is", halves, weights)
+                constants = rows.constants[own[some]] - 0.5 * log_det
+                result[own[some]] = constants[:, None] - 0.5 * squares
 
     for_each(work, list(readings.batches(4 * len(weights))), "Likelihood")
     return result

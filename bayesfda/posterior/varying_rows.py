@@ -9,13 +9,15 @@ import numpy as np
 
 from bayesfda.arrays import Array
 from bayesfda.data.frame import Frame
-from bayesfda.posterior.predictor import Predictor
+from bayesfda.posterior.predictor import ALIAS_GAP, Predictor, warn_of_aliased
 from bayesfda.responses.axis import Axis
 from bayesfda.responses.block import VaryingBlock
 from bayesfda.responses.covariance import CurveCovariance, Residuals
+from bayesfda.runtime import chunks
 from bayesfda.terms.varying import RandomCurves
 
 ROOT_DRAWS = 200  # of the covariances, which the other draws take in turn
+CURVE_DRAWS = 256  # of each latent predictor curve, likewise
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +71,8 @@ class VaryingFit:
     def group_curves(self, codes: Array, new: Array) -> Array:
         """Coefficients of the groups' curves: shape (rows, size, draws). Codes past the known
         groups are those of `new`, and are drawn afresh, the same way for the same name."""
-        assert (
-            self.random
-            and self.residuals.score is not None
-            and self.residuals.information is not None
-        )
+        information, scores = self.residuals.information, self.residuals.score
+        assert self.random and information is not None and scores is not None
         used, positions = np.unique(codes, return_inverse=True)
         known, drawn = len(self.random.levels), []
         for code in used:
@@ -84,9 +83,9 @@ class VaryingFit:
             if code >= known:
                 drawn.append(self.new_curves(1, rng, 1)[0])
                 continue
-            inner = self.covariance.inner(self.residuals.information[code], 1)
+            inner = self.covariance.inner(information[code], 1)
             root = np.linalg.solve(np.linalg.cholesky(inner), self.covariance.roots[1].T).T
-            score = root.T @ self.residuals.score[code]
+            score = root.T @ scores[code]
             pulled = score[:, -1:] - score[:, :-1] @ self.theta
             drawn.append(root @ (pulled + rng.standard_normal(pulled.shape)))
         return np.array(drawn)[positions]
@@ -118,23 +117,52 @@ class VaryingFit:
         cells = (loadings.swapaxes(0, 1) @ maps).swapaxes(0, 1)
         return (cells.reshape(-1, maps.shape[2]) @ self.theta).reshape(*cells.shape[:2], -1)
 
+    def check_estimable(self, frame: Frame, t: Array) -> None:
+        """Warn of rows that break a dependence between columns which held in the training data."""
+        aliases = np.vstack([block.aliases for block in self.predictor.fit.blocks])
+        if not aliases.size:
+            return
+        blocks, t = self.blocks_on(frame), t[:: 1 + t.size // 20]
+        maps, broken = self.maps(blocks, t) @ aliases / self.axis.unit(t)[:, None, None], []
+        for rows in chunks(len(frame), 1024):
+            own = np.arange(rows.start, rows.stop)
+            gaps = np.abs(self.loadings(blocks, own, t).swapaxes(0, 1) @ maps)
+            broken += list(frame.index[rows][(gaps > ALIAS_GAP).any(axis=(0, 2))])
+        warn_of_aliased(broken)
+
+    def _latent_departures(self, blocks: list[VaryingBlock], rows: Array, t: Array) -> Array:
+        """What the uncertainty of latent curves adds to the predictor: (rows, points, draws)."""
+        count = self.theta.shape[1]
+        values, turns = np.zeros((rows.size, t.size, count)), np.arange(count) % CURVE_DRAWS
+        for block, fit in zip(blocks, self.predictor.fit.blocks, strict=True):
+            if block.departures:
+                drawn = block.departures(rows, CURVE_DRAWS)[:, turns]
+                coefficients = fit.coefficients.reshape(block.width, -1, count)
+                values += block.functions(t) @ np.einsum("isj,jks->iks", drawn, coefficients)
+        return values
+
     def on(
-        self, frame: Frame, t: Array, offset: Array
+        self, frame: Frame, t: Array, offset: Array, with_latent: bool
     ) -> tuple[Callable[[slice], Array], Callable[[slice], tuple[Array, Array]] | None]:
-        """The predictor's draws for some rows, without their residual curves; and, unless groups
-        have curves of their own, a quicker way to its mean and variance."""
+        """The predictor's draws for some rows, without their residual curves; and, if it is linear
+        in theta alone, a quicker way to its mean and variance.
+
+        Unless `with_latent`, latent predictor curves are taken at their means.
+        """
         blocks, level = self.blocks_on(frame), self.axis.level(t)
         maps, groups = self.maps(blocks, t), self.random.read(frame) if self.random else None
-        functions, covariances = (
-            maps @ self.theta_moments[0],
-            maps @ self.theta_moments[1] @ maps.mT,
-        )
+        with_latent = with_latent and any(block.departures for block in blocks)
+        functions = maps @ self.theta_moments[0]
+        covariances = maps @ self.theta_moments[1] @ maps.mT
 
         def draws(rows: slice) -> Array:
-            values = self.draws(self.loadings(blocks, np.arange(rows.start, rows.stop), t), maps)
+            own = np.arange(rows.start, rows.stop)
+            values = self.draws(self.loadings(blocks, own, t), maps)
             values += (level + offset[rows, None])[..., None]
             if groups is not None:
                 values += self.residual_basis(t) @ self.group_curves(groups[0][rows], groups[1])
+            if with_latent:
+                values += self._latent_departures(blocks, own, t)
             return values
 
         def moments(rows: slice) -> tuple[Array, Array]:
@@ -142,4 +170,4 @@ class VaryingFit:
             mean = (by_point @ functions[..., None])[..., 0].T + level + offset[rows, None]
             return mean, np.maximum(np.einsum("...j,...j", by_point @ covariances, by_point).T, 0)
 
-        return draws, moments if groups is None else None
+        return draws, moments if groups is None and not with_latent else None

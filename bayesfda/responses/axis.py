@@ -63,7 +63,7 @@ class Axis(Stored, ABC):
         """A term has one block for each of these. A surface's margin starts smaller."""
 
     @abstractmethod
-    def residual_functions(self, least: int, readings: float) -> Functions:
+    def residual_functions(self, least: float, readings: float) -> Functions:
         """At least `least` functions, for curves that have about so many readings."""
 
     @abstractmethod
@@ -91,7 +91,7 @@ class TimeAxis(Axis):
         sizes = self._sizes if is_margin else self._sizes[1:] or self._sizes
         return (self._basis(sizes if k is None else (k,)),)
 
-    def residual_functions(self, least: int, readings: float) -> Functions:
+    def residual_functions(self, least: float, readings: float) -> Functions:
         wanted = max(min(least, 83), min(readings / 2, 23), min(readings / 6, 43))
         return self._basis((next((s for s in self._sizes if s >= wanted), self._sizes[-1]),))
 
@@ -117,7 +117,7 @@ class ResponseAxis(Axis):
     def functions(self, k: int | None, is_margin: bool) -> tuple[Functions, ...]:
         return tuple(Indicators((j,), name) for j, name in enumerate(self.responses))
 
-    def residual_functions(self, least: int, readings: float) -> Functions:
+    def residual_functions(self, least: float, readings: float) -> Functions:
         return Indicators(tuple(range(len(self.responses))))
 
     def chosen(self, at: Mapping[str, Any]) -> tuple[Array, Array]:

@@ -16,6 +16,8 @@ class VaryingBlock(Block):
 
     ``loadings(rows, t)`` takes positions and a t for each, of shape (rows or 1, points). Unless
     the block `moves`, they are the same at every t, and their middle axis has length 1.
+    `drift` is a `shift` that changes with t. ``departures(rows, count)`` draws how far loadings
+    that are only inferred may lie from their mean: shape (rows, count, width).
     """
 
     term: str
@@ -26,10 +28,16 @@ class VaryingBlock(Block):
     shift: Array | float = 0.0
     coefficient_names: tuple[str, ...] = ()
     level: str = ""
+    drift: Callable[[Array], Array] | None = None
+    departures: Callable[[Array, int], Array] | None = None
 
     @property
     def width(self) -> int:
         return self.prior.size // self.functions.size
+
+    def shift_at(self, t: Array) -> Array:
+        """What centring took from the loadings: shape (points, width)."""
+        return np.broadcast_to(self.drift(t) if self.drift else self.shift, (t.size, self.width))
 
     def columns(self, rows: Rows) -> Array:
         raise TypeError("A varying block has columns only at some t.")
@@ -40,13 +48,10 @@ class VaryingBlock(Block):
         return products.reshape(*products.shape[:-2], -1)
 
     def take(self, rows: Array) -> "VaryingBlock":
-        return replace(self, loadings=lambda own, t: self.loadings(rows[own], t))
+        return replace(self, loadings=lambda own, t: self.loadings(rows[own], t), departures=None)
 
     def times(self, factor: Array, level: str) -> "VaryingBlock":
-        def loadings(rows: Array, t: Array) -> Array:
-            return (self.loadings(rows, t) + self.shift) * factor[rows, None, None]
-
-        return replace(self, loadings=loadings, level=level, shift=0.0)
+        raise TypeError("A block is multiplied before it is made to vary.")
 
 
 def tensor_prior(
@@ -55,10 +60,8 @@ def tensor_prior(
     """`inner` for each function, with its scales renamed, and the functions' own roughness."""
     penalties = np.repeat(inner.penalties, functions.size, axis=1)
     if functions.roughness.any():
-        penalties, names = (
-            np.vstack([penalties, np.tile(functions.roughness, inner.size)]),
-            (*names, "t"),
-        )
+        penalties = np.vstack([penalties, np.tile(functions.roughness, inner.size)])
+        names = (*names, "t")
     excluded = np.repeat(np.broadcast_to(inner.excluded, inner.size), functions.size)
     excluded &= ~penalties.any(axis=0)
     return DiagonalPrior(

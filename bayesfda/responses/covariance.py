@@ -1,7 +1,7 @@
 """The residuals' covariance: a curve B r for each row, a curve B u for each group, and noise.
 
 Generalised least squares integrates out r, and then u. The covariances of r and of u are free,
-and are found by EM, with correlations shrunk more the rougher the functions and the fewer the curves.
+and are found by EM. Correlations are shrunk more the rougher the functions and fewer the curves.
 """
 
 from collections.abc import Iterator
@@ -57,6 +57,11 @@ class CurveCovariance(Stored):
         more = CurveCovariance.first(basis, False, 1, 0.01 * np.trace(self.own)).own
         shared = None if self.shared is None else moved @ self.shared @ moved.T + more
         return replace(self, basis=basis, own=moved @ self.own @ moved.T + more, shared=shared)
+
+    def uncorrelated(self) -> "CurveCovariance":
+        """With no correlation between the functions' coefficients."""
+        shared = None if self.shared is None else np.diag(np.diag(self.shared))
+        return replace(self, own=np.diag(np.diag(self.own)), shared=shared)
 
     @cached_property
     def roots(self) -> list[Array]:
@@ -130,13 +135,14 @@ class CurveCovariance(Stored):
         """One step of EM. The first column of `sums` is the residual, and the others are a square
         root of what the coefficients' uncertainty adds. Without `readings` the noise is held."""
         scatter, squares, count, shared = np.zeros(self.own.shape), np.trace(sums.square), 0, None
-        for part, own, spread, total, total_spread, groups in self.curves(sums, codes):
-            scatter += _inner_sum(own.mT, own.mT) + part.count * spread.sum(axis=0)
+        for fitted in self.curves(sums, codes):
+            part, own, spread, total, total_spread, _ = fitted
+            scatter += _inner_sum(own.mT, own.mT) + part.members * spread.sum(axis=0)
             squares += (total * (part.gram[:, None] @ total - 2 * part.cross)).sum()
-            squares += part.count * (part.gram * total_spread).sum()
-            count += part.count * len(part.gram)
-        if groups is not None:
-            means, unknown = groups
+            squares += part.members * (part.gram * total_spread).sum()
+            count += part.members * len(part.gram)
+        if fitted.groups is not None:
+            means, unknown = fitted.groups
             shared = self._tapered(_inner_sum(means.mT, means.mT) + unknown.sum(axis=0), len(means))
         noise = self.noise if readings is None else max(squares / readings, NOISE_FLOOR)
         return replace(self, own=self._tapered(scatter, count), noise=noise, shared=shared)
@@ -152,11 +158,13 @@ class CurveCovariance(Stored):
         return (scatter + scatter.T) * keeps / (2 * count)
 
     def change_from(self, other: "CurveCovariance") -> float:
-        """In the variances, relative to their sum."""
-        pairs = zip(self.roots, other.roots, strict=True)
-        moved = sum(np.abs((a * a).sum(axis=1) - (b * b).sum(axis=1)).sum() for a, b in pairs)
-        total = sum((root * root).sum() for root in self.roots) + self.noise
-        return float(max(moved / total, abs(np.log(self.noise / other.noise)) / 3))
+        """In the variances, relative to their sum; for separate responses, each to its own."""
+        new, old = (np.array([(root**2).sum(axis=1) for root in c.roots]) for c in (self, other))
+        moved, total = np.abs(new - old).sum(axis=0), new.sum(axis=0)
+        if isinstance(self.basis, Indicators):
+            return float((moved / (total + self.noise)).max())
+        noise_moved = abs(np.log(self.noise / other.noise)) / 3
+        return float(max(moved.sum() / (total.sum() + self.noise), noise_moved))
 
     def learned(
         self, sums: Sums, codes: Array | None, readings: int | None, steps: int
@@ -177,9 +185,8 @@ class CurveCovariance(Stored):
         for level, (root, spare) in enumerate(zip(self.roots, self.spare, strict=False)):
             first, second = np.random.default_rng([seed, level]).spawn(2)
             keeps, size = self._keeps(spare), len(root)
-            factors = first.standard_normal((count, size, size)) * np.tril(
-                np.outer(keeps, keeps), -1
-            )
+            below = np.tril(np.outer(keeps, keeps), -1)
+            factors = first.standard_normal((count, size, size)) * below
             scales = np.sqrt(spare / second.chisquare(spare, (count, 1, size)))
             drawn.append(root @ ((factors / np.sqrt(spare) + np.eye(size)) * scales))
         return drawn

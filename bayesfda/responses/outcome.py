@@ -38,11 +38,13 @@ class VaryingOutcome(Outcome):
         learned = plain.family.learn(response, name)
         axis: Axis
         if len(variables) > 1:
-            if not (units := curves.values.std(axis=0)).all():
-                raise ValueError(f"The response {variables[units.argmin()]} is always the same.")
-            axis = ResponseAxis(
-                curves.grid, curves.values.mean(axis=0), units, tuple(map(str, variables))
-            )
+            values = (response.y - response.offset).reshape(len(curves), -1)
+            if not (spans := np.ptp(values, axis=0)).all():
+                raise ValueError(
+                    f"The response {variables[spans.argmin()]} is always the same. Leave it out."
+                )
+            names = tuple(map(str, variables))
+            axis = ResponseAxis(curves.grid, values.mean(axis=0), values.std(axis=0), names)
         else:
             grid, ones = curves.default_times, np.ones(curves.default_times.size)
             if grid.size < 2:
@@ -93,6 +95,12 @@ def _check(
         )
     if "weights" in roles:
         raise ValueError("weights= needs a single scalar response.")
+    for role, variable in roles.items():
+        if frame.is_curves(variable):
+            raise ValueError(
+                f"{role}={str(variable)!r} holds curves, but must be one number a row, which "
+                "applies at every t."
+            )
 
 
 def _curves(variables: tuple[Variable, ...], frame: Frame) -> Curves:

@@ -61,7 +61,7 @@ class Sites:
         return self._matched(cavity, variance / kept, DAMPING, learn_psi)
 
     def _matched(self, mean: Array, variance: Array, share: float, learn_psi: bool) -> "Sites":
-        """Each site gives its predictor the moments that the reading does, from N(mean, variance)."""
+        """Each site moves a predictor from N(mean, variance) to the moments its reading gives."""
         sd, eta, psi = np.sqrt(variance) + 1e-8, (mean + self.response.offset)[None], self.psi
         likelihood = IntegratedLikelihood(
             self.family, self.response, eta, psi, sd[None, None, None]
@@ -81,11 +81,8 @@ class Sites:
             psi = psi + np.clip(share * pull / precision, -1, 1)
         pulls = share * weights * y + (1 - share) * self.weights * self.y
         weights = share * weights + (1 - share) * self.weights
-        moves = (
-            (pulls - self.weights * self.y - (weights - self.weights) * mean)
-            * sd
-            / np.sqrt(1 + weights * variance)
-        )
+        moves = pulls - self.weights * self.y - (weights - self.weights) * mean
+        moves *= sd / np.sqrt(1 + weights * variance)
         change = float(np.sqrt(np.mean(moves**2)))
         return Sites(
             self.family, self.response, psi, pulls / weights, weights, constants, precision, change

@@ -25,11 +25,11 @@ class Batch(NamedTuple):
 
 
 class Part(NamedTuple):
-    """For a batch, or for a few rows that stand for it. `count` curves share each pattern."""
+    """For a batch, or for a few rows that stand for it. `members` curves share each pattern."""
 
     gram: Array  # (patterns, size, size): B'WB
     cross: Array  # (patterns, curves, size, columns): B'W[X y]
-    count: int
+    members: int
     rows: Array | None = None
 
 
@@ -65,6 +65,10 @@ class Readings:
         """The rows that share one pattern."""
         shared = self.weights is None and not self.curves.is_ragged
         return np.flatnonzero(shared & (self.curves.counts == self.curves.grid.size))
+
+    @property
+    def mean_weight(self) -> float:
+        return 1.0 if self.weights is None else float(self.weights.mean())
 
     @cached_property
     def _starts(self) -> Array:

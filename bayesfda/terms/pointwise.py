@@ -20,11 +20,15 @@ LEAST_COVER = 0.9  # of the response's times, that a predictor's domain must spa
 
 @dataclass(frozen=True, eq=False)
 class MovingBlock(Block):
-    """Columns that change with the response's t: ``along(rows, t)`` is (rows, points, columns)."""
+    """Columns that change with the response's t: ``along(rows, t)`` is (rows, points, columns).
+
+    ``drift(t)``, of shape (points, columns), is what centring took from them.
+    """
 
     term: str
     prior: DiagonalPrior
     along: Callable[[Array, Array], Array]
+    drift: Callable[[Array], Array] | None
     level: str = ""
 
     def columns(self, rows: Rows) -> Array:
@@ -34,9 +38,15 @@ class MovingBlock(Block):
         return replace(self, along=lambda own, t: self.along(rows[own], t))
 
     def times(self, factor: Array, level: str) -> Block:
-        return replace(
-            self, level=level, along=lambda own, t: self.along(own, t) * factor[own, None, None]
-        )
+        """A level's copy stays centred: its factor's main effect takes up the difference."""
+
+        def along(rows: Array, t: Array) -> Array:
+            values = self.along(rows, t)
+            if self.drift and not level:
+                values = values + self.drift(t.ravel()).reshape(*t.shape, -1)
+            return values * factor[rows, None, None]
+
+        return replace(self, level=level, along=along, drift=None)
 
 
 def _check_reaches(name: str, domain: tuple[float, float], t: Array) -> None:
@@ -71,15 +81,25 @@ def _read_at(curves: Curves, t: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Concurrent(Term):
-    """beta(t) X(t)."""
+    """beta(t) X(t). X is measured from `centre`, so that no prior depends on its origin."""
 
     curve: Variable
+    centre: float
 
     @classmethod
     def learn(cls, label: str, frame: Frame, curve: Variable, *, k: int | None = None) -> Term:
-        if frame.curves(curve).grid.size < 2:
+        curves = frame.curves(curve)
+        if curves.grid.size < 2:
             raise ValueError(f"{curve} has a single t. Use it as an ordinary variable.")
-        return cls(label, curve)
+        _, columns, values = curves.observations()
+        one_for_each_t = np.empty(curves.grid.size)
+        one_for_each_t[columns] = values
+        if np.unique(columns).size < values.size / 2 and (values == one_for_each_t[columns]).all():
+            raise ValueError(
+                f"{curve} is the same curve in every row, so its effect cannot be told from the "
+                "intercept. Drop the term."
+            )
+        return cls(label, curve, float(values.mean()))
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -97,9 +117,12 @@ class Concurrent(Term):
     def blocks(self, inputs: Any) -> list[Block]:
         def along(rows: Array, t: Array) -> Array:
             _check_reaches(str(self.curve), inputs[0].domain, t)
-            return _read_at(inputs[0][rows], t)[..., None]
+            return _read_at(inputs[0][rows], t)[..., None] - self.centre
 
-        return [MovingBlock(self.label, DiagonalPrior.flat(1), along)]
+        def drift(t: Array) -> Array:
+            return np.full((t.size, 1), self.centre)
+
+        return [MovingBlock(self.label, DiagonalPrior.flat(1), along, drift)]
 
     def effect(self, at: Mapping[str, Any], deriv: Mapping[str, int]) -> Effect:
         return Effect(
@@ -109,26 +132,31 @@ class Concurrent(Term):
 
 @dataclass(frozen=True, eq=False)
 class Historical(LinearFunctional):
-    """The integral of beta(s, t) X(s) over s <= t."""
+    """The integral of beta(s, t) X(s) over s <= t. X is measured from its mean curve, `mean`."""
+
+    mean: Array
+
+    def _integrals(self, curves: Array, t: Array) -> Array:
+        """Of each curve times each function of s, by the trapezoid rule, up to its row of `t`."""
+        grid = self.reader.grid
+        values, steps = curves[..., None] * self.margins[0](grid), np.diff(grid)[:, None]
+        sums = np.zeros(values.shape)
+        np.cumsum((values[:, 1:] + values[:, :-1]) * (steps / 2), axis=1, out=sums[:, 1:])
+        (left, share), own = _between(grid, t), np.arange(len(curves))[:, None]
+        first, second, share = values[own, left], values[own, left + 1], share[..., None]
+        return sums[own, left] + steps[left] * share * (first + (second - first) * share / 2)
 
     def blocks(self, inputs: Inputs) -> list[Block]:
         grid = self.reader.grid
-        basis, steps = self.margins[0](grid), np.diff(grid)
 
         def along(rows: Array, t: Array) -> Array:
             _check_reaches(str(self.curve), (grid[0], grid[-1]), t.min(keepdims=True))
-            values = inputs[0][rows, :, None] * basis
-            sums = np.zeros(values.shape)
-            np.cumsum(
-                (values[:, 1:] + values[:, :-1]) * (steps[:, None] / 2), axis=1, out=sums[:, 1:]
-            )
-            (left, share), own = _between(grid, t), np.arange(len(rows))[:, None]
-            first, second, share = values[own, left], values[own, left + 1], share[..., None]
-            return sums[own, left] + steps[left, None] * share * (
-                first + (second - first) * share / 2
-            )
+            return self._integrals(inputs[0][rows] - self.mean, t)
 
-        return [MovingBlock(self.label, replace(self.prior, excluded=False), along)]
+        def drift(t: Array) -> Array:
+            return self._integrals(self.mean[None], t[None])[0]
+
+        return [MovingBlock(self.label, replace(self.prior, excluded=False), along, drift)]
 
     def reached(self, axes: Mapping[str, Array]) -> Array:
         *others, s, t = axes.values()
@@ -159,4 +187,5 @@ def function_on_function(
         raise ValueError(
             "A historical effect cannot infer sparse curves. Plug them in with latent=False."
         )
-    return Historical(*(getattr(term, field.name) for field in fields(term)))
+    learned = {field.name: getattr(term, field.name) for field in fields(term)}
+    return Historical(**learned, mean=term.read(frame)[0].mean(axis=0))

@@ -1,7 +1,8 @@
 """Terms whose effect varies along the response's axis."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,15 +11,18 @@ from bayesfda.arrays import Array, Rows
 from bayesfda.bases import Basis
 from bayesfda.blocks import Block, DenseBlock, DiagonalPrior
 from bayesfda.data.frame import Frame, Variable
+from bayesfda.latent.block import LatentBlock
 from bayesfda.responses.axis import Axis, Functions, Indicators
 from bayesfda.responses.block import VaryingBlock, tensor_prior
 from bayesfda.terms.base import Effect, Inputs, Term
 from bayesfda.terms.levels import LevelTerm
 from bayesfda.terms.linear import Linear
+from bayesfda.terms.pointwise import MovingBlock
 from bayesfda.terms.random import RandomEffect
 
 INTERCEPT = "Intercept"
 SURFACE_POINTS = 51
+SOLID_POINTS = 15  # on each of a term's own axes, if it has several
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +72,9 @@ class Varying(Term):
     @property
     def _slopes(self) -> dict[str, float]:
         """A scalar's effect on a curve is its coefficient function: the effect at 1."""
-        codings = (
-            self.inner.codings if isinstance(self.inner, Linear) and self.axis.name == "t" else ()
-        )
-        return {coding.axis: 1.0 for coding in codings if not coding.levels}
+        if not isinstance(self.inner, Linear) or self.axis.name != "t":
+            return {}
+        return {coding.axis: 1.0 for coding in self.inner.codings if not coding.levels}
 
     @property
     def axes(self) -> tuple[str, ...]:
@@ -100,24 +103,23 @@ class Varying(Term):
         scales = tuple(
             names.get(name, name) for s in block.prior.scales for name in ((s,) if s else own)
         )
-        level, listed = block.level, ()
-        if isinstance(functions, Indicators):
-            level = ", ".join(filter(None, (level, functions.name)))
-            listed = tuple(f"{name}[{functions.name}]" for name in block.coefficient_names)
-        prior = tensor_prior(block.prior, functions, scales)
-        loadings: Callable[..., Array] = getattr(
-            block, "along", lambda rows, _: block.columns(rows)[:, None]
-        )
-        return VaryingBlock(
+        spread = VaryingBlock(
             self.label,
-            prior,
+            tensor_prior(block.prior, functions, scales),
             functions,
-            loadings,
-            hasattr(block, "along"),
-            block.shift,
-            listed,
-            level,
+            lambda rows, _: block.columns(rows)[:, None],
+            shift=block.shift,
+            level=block.level,
         )
+        if isinstance(block, MovingBlock):
+            spread = replace(spread, loadings=block.along, moves=True, drift=block.drift)
+        if isinstance(block, LatentBlock):
+            spread = replace(spread, departures=partial(_departures, block))
+        if isinstance(functions, Indicators):
+            level = ", ".join(filter(None, (block.level, functions.name)))
+            listed = tuple(f"{name}[{functions.name}]" for name in block.coefficient_names)
+            spread = replace(spread, level=level, coefficient_names=listed)
+        return spread
 
     def blocks(self, inputs: Inputs) -> list[Block]:
         return [self._spread(b, own) for b in self.inner.blocks(inputs) for own in self.functions]
@@ -134,20 +136,18 @@ class Varying(Term):
             name for name, values in axes.items() if values.dtype.kind == "f" and name not in at
         ]
         if numeric and self.axis.name == "t":
-            fewer = SURFACE_POINTS if len(numeric) == 1 else 15
-            axes |= {name: np.linspace(*axes[name][[0, -1]], fewer) for name in numeric}
+            fewer = SURFACE_POINTS if len(numeric) == 1 else SOLID_POINTS
+            axes |= {name: np.linspace(axes[name][0], axes[name][-1], fewer) for name in numeric}
             blocks = self.inner.effect(
                 inner_at | {names[a]: axes[a] for a in numeric}, inner_deriv
             ).blocks
-            at = {"t": np.linspace(*self.axis.grid[[0, -1]], SURFACE_POINTS), **at}
+            at = {"t": np.linspace(self.axis.grid[0], self.axis.grid[-1], SURFACE_POINTS), **at}
         t, axes[self.axis.name] = self.axis.chosen(at)
         reached = self.inner.reached(axes)
 
         def on_grid(block: Block, functions: Functions) -> Block:
-            spread, table = (
-                self._spread(block, functions),
-                functions(t, deriv.get(self.axis.name, 0)),
-            )
+            spread = self._spread(block, functions)
+            table = functions(t, deriv.get(self.axis.name, 0))
 
             def compute(rows: Rows) -> Array:
                 cells = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
@@ -179,15 +179,19 @@ class Varying(Term):
         return replace(self, inner=self.inner.grown(growth[1:], inputs))
 
     def curved(self) -> Array:
-        return (
-            np.repeat(self.inner.curved(), self.functions[0].size)
-            if len(self.functions) == 1
-            else np.tile(self.inner.curved(), len(self.functions))
-        )
+        return np.tile(np.repeat(self.inner.curved(), self.functions[0].size), len(self.functions))
 
     def notes(self) -> list[str]:
-        size = self.functions[0].size
-        return [*self.inner.notes(), *([f"{self.label}: {size} functions of t."] * (size > 1))]
+        notes = self.inner.as_exact().notes()
+        if self.inner.is_latent:
+            notes.append(f"{self.label}: each curve is inferred from its own readings.")
+        if self.axis.name == "t":
+            notes.append(f"{self.label}: {self.functions[0].size} functions of t.")
+        return notes
+
+
+def _departures(block: LatentBlock, rows: Array, count: int) -> Array:
+    return block.samples(rows, count) - block.columns(rows)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
