@@ -16,6 +16,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     for module in pkgutil.iter_modules(toolbox.__path__, f"{toolbox.__name__}."):
         import_module(module.name)  # a class must be defined before a file can name it
     content, idata = storage.read(path)
-    result = content if isinstance(content, Result) else posterior_of(*content)
+    try:
+        result = content if isinstance(content, Result) else posterior_of(*content)
+    except (AttributeError, TypeError) as error:
+        raise ValueError(f"{path} is damaged, or from a newer bayesfda: {error!r}") from None
     vars(result)["idata"] = idata
     return result

@@ -19,7 +19,8 @@ TERMS = [
     "z*g", "factor(site) + log(w)", "s(w)", "s(w, basis='cyclic')", "s(w, basis='fourier')",
     "te(w, v)", "s(w, by=g)", "s(w, by=z)", "lf(X)", "lf(X, deriv=1)", "lf(X, by=g)", "af(X)",
     "af(X, transform='quantile')", "af(X, k=5, by=z)", "af(X, df=6)", "re(id)", "re(id, by=z)",
-    "re(id, by=g)", "gp(w)", "gp(X, deriv=1)", "gp(w, by=z)",
+    "re(id, by=g)", "gp(w)", "gp(X, deriv=1)", "gp(w, by=z)", "fpc(X)",
+    "fpc(X, smooth=True)", "lf(X, latent=True)",
 ]  # fmt: skip
 
 

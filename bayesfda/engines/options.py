@@ -53,6 +53,7 @@ class Options:
             check_between("target_accept", self.target_accept, 0, 1)
         if self.gamma is not None:
             check_between("gamma", self.gamma, 0)
+        self.check_storage(1)
 
     @property
     def count(self) -> int:

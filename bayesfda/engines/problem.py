@@ -12,10 +12,10 @@ from bayesfda.arrays import Array
 from bayesfda.blocks import Block, GroupBlock
 from bayesfda.engines.design import Design, check_width, independent_columns, unit_penalties
 from bayesfda.families import Family, Response
+from bayesfda.families.base import TAU_LOG_SD
 from bayesfda.likelihood import Curvature, Likelihood
 from bayesfda.messages import listed
 
-TAU_LOG_SD = 2.5
 WIDE_SD = 2.5  # of a standardised unpenalised effect, where a flat prior will not do
 MAX_BUCKETS = 256
 
@@ -231,7 +231,12 @@ class Problem:
     @cached_property
     def hyperprior(self) -> Array:
         """The mean and precision of each free log tau, and then of a collapsed log sigma."""
-        rows = [(np.log(self.scales[k].median), TAU_LOG_SD**-2) for k in self.free]
+        rows = []
+        for block, _, _, median in (self.scales[k] for k in self.free):
+            is_smooth = block is not None and not isinstance(block, GroupBlock)
+            rows.append(
+                (np.log(median), (self.family.tau_log_sd if is_smooth else TAU_LOG_SD) ** -2)
+            )
         if self.collapsed:
             rows += [(np.log(d.median), d.log_sd**-2) for d in self.family.dispersions]
         return np.reshape(rows, (len(rows), 2))

@@ -19,6 +19,8 @@ from bayesfda.stored import Stored
 
 type Distribution = tuple[Any, dict[str, Any]]
 
+TAU_LOG_SD = 2.5
+WEAK_TAU_LOG_SD = 1.25
 FAMILIES: dict[str, type["Family"]] = {}
 
 _VECTOR, _MATRIX = numba.float64[::1], numba.float64[:, ::1]
@@ -65,6 +67,9 @@ class Family(Stored, ABC):
     extra_role: ClassVar[str | None] = None  # the argument of Model that names `Response.extra`
     conjugate: ClassVar[bool] = False  # Gaussian, with precision weights
     can_separate: ClassVar[bool] = False  # whether the likelihood can be flat towards infinity
+    # Of the prior on a smooth's log tau. Where a row says little, a wide one would hold weak
+    # effects to a line, and their bands would not cover.
+    tau_log_sd: ClassVar[float] = TAU_LOG_SD
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from bayesfda.arrays import Array
-from bayesfda.families.base import Distribution, Family, Response
+from bayesfda.families.base import WEAK_TAU_LOG_SD, Distribution, Family, Response
 from bayesfda.families.links import LINKS, UNIT_LINKS
 from bayesfda.families.special import logit_logs, other_link_logs
 
@@ -21,6 +21,7 @@ class Binomial(Family):
     support = (0.0, 1.0)
     extra_role: ClassVar[str | None] = "trials"
     can_separate = True
+    tau_log_sd = WEAK_TAU_LOG_SD
 
     @staticmethod
     def kernel(

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from bayesfda.arrays import Array
 from bayesfda.data.frame import Frame, Variable
-from bayesfda.families.base import Distribution, Family, Response
+from bayesfda.families.base import WEAK_TAU_LOG_SD, Distribution, Family, Response
 from bayesfda.families.special import (
     exp,
     log,
@@ -28,6 +28,7 @@ class Categorical(Family):
     links = ("logit",)
     support = (0.0, 1.0)
     can_separate = True
+    tau_log_sd = WEAK_TAU_LOG_SD
 
     @staticmethod
     def kernel(

@@ -9,7 +9,7 @@ import numpy as np
 from bayesfda.arrays import Array
 from bayesfda.bases import Basis, BasisKind
 from bayesfda.blocks import DiagonalPrior
-from bayesfda.families.base import Distribution, Family, Response
+from bayesfda.families.base import WEAK_TAU_LOG_SD, Distribution, Family, Response
 from bayesfda.families.links import LINKS
 from bayesfda.families.special import exp, log
 
@@ -39,6 +39,7 @@ class Cox(Family):
     support = (0.0, np.inf)
     extra_role = "event"
     can_separate = True
+    tau_log_sd = WEAK_TAU_LOG_SD
 
     @staticmethod
     def kernel(

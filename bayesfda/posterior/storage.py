@@ -3,6 +3,8 @@
 import json
 import os
 import tempfile
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +31,14 @@ def write(path: str | os.PathLike[str], content: Any, idata: xr.DataTree) -> Non
     tree = idata.map_over_datasets(_with_plain_labels)
     tree.attrs[_VERSION_KEY] = FORMAT_VERSION
     tree[_GROUP] = xr.Dataset(
-        {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()}
+        {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()},
+        attrs={"checksum": _checksum(arrays)},
     )
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayesfda-") as folder:
         draft = Path(folder) / target.name
         tree.to_netcdf(draft, engine="h5netcdf")
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
         draft.replace(target)
 
 
@@ -43,27 +48,40 @@ def _with_plain_labels(dataset: xr.Dataset) -> xr.Dataset:
     return dataset.assign_coords(labels)
 
 
+def _checksum(arrays: Mapping[str, Array]) -> int:
+    total = 0
+    for name in sorted(arrays):
+        if arrays[name].dtype.kind != "M":  # netCDF may change a date's unit
+            total = zlib.crc32(np.ascontiguousarray(arrays[name]), total)
+    return total
+
+
 def read(path: str | os.PathLike[str]) -> tuple[Any, xr.DataTree]:
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:
         with xr.open_datatree(path, engine="h5netcdf") as opened:
-            tree = opened.load()
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
+            version = opened.attrs.pop(_VERSION_KEY, None) if _GROUP in opened else None
+            version = version if isinstance(version, np.integer) else None
+            tree = opened.load() if version == FORMAT_VERSION else opened
+    except Exception as error:  # HDF5 reports damage through many kinds
         raise ValueError(
             f"{path} is not a saved fit, or is damaged or cut short: {error}"
         ) from None
-    version = tree.attrs.pop(_VERSION_KEY, None)
-    if version is None or _GROUP not in tree:
+    if version is None:
         raise ValueError(f"{path} is a netCDF file, but not a fit that bayesfda saved.")
-    if version > FORMAT_VERSION:
+    if version != FORMAT_VERSION:
         raise ValueError(
             f"{path} has format version {version}, and this bayesfda reads up to "
             f"{FORMAT_VERSION}. Upgrade bayesfda."
         )
     arrays = {str(name): variable.values for name, variable in tree[_GROUP].data_vars.items()}
+    if (checksum := tree[_GROUP].attrs.get("checksum")) is not None and checksum != _checksum(
+        arrays
+    ):
+        raise ValueError(f"{path} is damaged: its numbers have changed since it was saved.")
     try:
         content = decode(json.loads(arrays["structure"].tobytes()), arrays)
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or from a newer bayesfda: {error!r}") from None
     return content, tree.drop_nodes(_GROUP)
