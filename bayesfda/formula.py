@@ -73,8 +73,8 @@ def parse_formula(text: str) -> tuple[tuple[Variable, ...], list[Call]]:
     responses = [_call(term) for term in left]
     if not responses or any(r.function != LINEAR or len(r.variables) != 1 for r in responses):
         raise ValueError(
-            f"The left of ~ in {text!r} must be one variable, or a sum of them. Name a binomial's trials with "
-            "trials=, and a lifetime's event indicator with event=."
+            f"The left of ~ in {text!r} must be one variable, or a sum of them. Name a "
+            "binomial's trials with trials=, and a lifetime's event indicator with event=."
         )
     if not any(str(term) == "1" for term in right):
         raise ValueError("Every model has an intercept. Remove '0 +' or '- 1' from the formula.")

@@ -94,7 +94,8 @@ class Model:
 
     def _repr_html_(self) -> str:
         family, terms = self._outcome.family, ", ".join(term.label for term in self._terms)
-        facts = f"{self._given.rows:,} rows, {family.name} family, {family.link} link. Terms: {terms or 'none'}."
+        facts = f"{self._given.rows:,} rows, {family.name} family, {family.link} link. "
+        facts += f"Terms: {terms or 'none'}."
         return f"<b>Model</b> <code>{html.escape(self.formula)}</code><p>{html.escape(facts)}</p>"
 
     def _check_in_memory(self) -> None:

@@ -96,13 +96,15 @@ def pymc(_):
             ess, sigma = min(post.diagnostics["ess"], *fitted), post.summary().loc["sigma"]
             found[engine] = band, ess / seconds
             print(
-                f"{name} {engine}: {seconds:.1f} s, ESS {ess:.0f}, sigma {sigma['mean']:.3f} ({sigma['sd']:.3f})"
+                f"{name} {engine}: {seconds:.1f} s, ESS {ess:.0f}, "
+                f"sigma {sigma['mean']:.3f} ({sigma['sd']:.3f})"
             )
         (ours, rate), (exact, theirs) = found.values()
         gap = float(np.sqrt((((ours["mean"] - exact["mean"]) / exact["sd"]) ** 2).mean()))
         width = float((ours["sd"] / exact["sd"]).mean())
         print(
-            f"  ESS/s ratio {rate / theirs:.0f}; means differ by {gap:.2f} sd, sd ratio {width:.2f}",
+            f"  ESS/s ratio {rate / theirs:.0f}; "
+            f"means differ by {gap:.2f} sd, sd ratio {width:.2f}",
             flush=True,
         )
 
@@ -131,7 +133,8 @@ def scale(_):
         gradient = (time.process_time() - start) / 200
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(
-            f"n={n}: gradient {1e6 * gradient:.0f} us; ADVI and bands {seconds:.1f} s, {peak:.2f} GB"
+            f"n={n}: gradient {1e6 * gradient:.0f} us; "
+            f"ADVI and bands {seconds:.1f} s, {peak:.2f} GB"
         )
 
 

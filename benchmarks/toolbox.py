@@ -154,7 +154,8 @@ def pymc(_):
         ess = least_ess(B @ C[:, 0].T, variances, draws["sigma"].values.ravel(), 4)
         print(
             f"{name}: ours {seconds:.2f} s, {ours:.0f} ESS/s; PyMC {total:.0f} s, ESS {ess:.0f}; "
-            f"ratio {ours * total / ess:.0f}, or {ours * (total - compiling) / ess:.0f} without compiling"
+            f"ratio {ours * total / ess:.0f}, "
+            f"or {ours * (total - compiling) / ess:.0f} without compiling"
         )
 
 

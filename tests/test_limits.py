@@ -14,8 +14,9 @@ import bayesfda as bf
 UNDER_A_CAP = """
 import resource, time, numpy as np, bayesfda as bf
 rng = np.random.default_rng(0)
-data = {name: rng.random(20_000) for name in "yuvw"} | {"X": bf.Curves(rng.random((20_000, 9)), range(9))}
-bf.Model("y ~ s(u) + gp(v)", {name: values[:30] for name, values in data.items()}).fit("reml", cores=1)
+data = {name: rng.random(20_000) for name in "yuvw"}
+data["X"] = bf.Curves(rng.random((20_000, 9)), range(9))
+bf.Model("y ~ s(u) + gp(v)", {name: data[name][:30] for name in "yuv"}).fit("reml", cores=1)
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**29,) * 2)
 formulas = [
@@ -25,7 +26,8 @@ formulas = [
 ]
 calls = [lambda f=f: bf.Model(f, data).fit(cores=1) for f in formulas]
 calls += [lambda: bf.smooth(data["X"], k=10**6), lambda: bf.fpca(data["X"], k=10**6)]
-calls += [lambda: bf.Model("y ~ u", data).fit(draws=10**9), lambda: bf.smooth(data["X"], draws=10**9)]
+calls += [lambda: bf.Model("y ~ u", data).fit(draws=10**9)]
+calls += [lambda: bf.smooth(data["X"], draws=10**9)]
 for call in calls:
     start = time.process_time()
     try:

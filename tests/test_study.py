@@ -19,7 +19,7 @@ import xarray as xr
 from scipy import special, stats
 
 import bayesfda as bf
-from bayesfda.study.command import add_command
+from bayesfda.cli.study import add_command
 from bayesfda.study.plan import Plan, Task
 from bayesfda.study.running import _execute
 from bayesfda.study.summary import median, uniformity
@@ -309,7 +309,7 @@ def test_the_test_of_uniformity_is_the_chi_squared():
 
 
 def test_the_command_imports_nothing_heavy():
-    script = "import sys, bayesfda.study.command; sys.exit('numpy' in sys.modules)"
+    script = "import sys, bayesfda.cli.study; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

@@ -162,7 +162,7 @@ def test_sparse_curves_are_only_plugged_in_on_request():
     seen[0] = np.arange(50) == 25
     data["X"] = bf.Curves(np.where(seen, data["X"].values, np.nan), GRID)
     with pytest.raises(ValueError, match=r"sparse.*latent=False"):
-        bf.Model("y ~ lf(X)", data)
+        bf.Model("y ~ gp(X)", data)
     post = bf.Model("y ~ lf(X, latent=False)", data).fit(seed=0)
     assert np.corrcoef(post.predict()["mean"], mean)[0, 1] > 0.95
 

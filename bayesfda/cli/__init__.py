@@ -7,9 +7,8 @@ import warnings
 from collections.abc import Sequence
 
 from bayesfda import __version__
-from bayesfda.cli import demo, fit, predict
+from bayesfda.cli import demo, fit, predict, study
 from bayesfda.cli.options import as_flags
-from bayesfda.study import command as study
 
 INTERRUPTED = 130
 

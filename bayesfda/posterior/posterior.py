@@ -194,7 +194,7 @@ class Posterior:
         """A Band over `obs` (and `class`), for `data` or for the training rows.
 
         `kind` is "mean", "link" (the predictor) or "predictive" (a new response, drawn by `seed`).
-        Latent curves are inferred from their own readings alone; `latent=False` takes them as exact.
+        Latent curves are inferred from their readings alone; `latent=False` takes them as exact.
         """
         check_choice("kind", kind, ("mean", "link", "predictive"))
         if (exact := self._as_exact(latent)) is not self:
@@ -297,7 +297,7 @@ class Posterior:
         return hypotheses.TestResult(term.label, null, *result)
 
     def _tested(self, term: Term) -> tuple[list[Block], int, float | None]:
-        """The term's blocks on the training data, their rows, and any residual degrees of freedom."""
+        """The term's blocks on the training data, their rows, and any residual df."""
         rows = len(self.frame)
         spare = self.rows - 1 - self.edf.sum() if self.family.dispersions else None
         return term.blocks(term.read(self.frame)), rows, spare

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayesfda.plots.study import plot, plot_pointwise, plot_ranks
     from bayesfda.study.plan import grid
+    from bayesfda.study.plots import plot, plot_pointwise, plot_ranks
     from bayesfda.study.running import calibrate, run
     from bayesfda.study.tables import pointwise, problems, rejections, table
 
@@ -26,7 +26,7 @@ _HOMES = {
     "grid": "study.plan",
     **dict.fromkeys(("calibrate", "run"), "study.running"),
     **dict.fromkeys(("pointwise", "problems", "rejections", "table"), "study.tables"),
-    **dict.fromkeys(("plot", "plot_pointwise", "plot_ranks"), "plots.study"),
+    **dict.fromkeys(("plot", "plot_pointwise", "plot_ranks"), "study.plots"),
 }
 
 

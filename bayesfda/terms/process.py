@@ -70,7 +70,12 @@ class GaussianProcess(Term):
         for variable in variables:
             reader = None
             if frame.is_curves(variable):
-                reader, _, said = read_training_curves(frame, variable, deriv, latent)
+                if latent or (latent is None and frame.curves(variable).is_sparse):
+                    raise ValueError(
+                        f"gp cannot infer {variable}, as sparse curves need. Use lf or af, or plug "
+                        "the curves in with latent=False, whose bands are then too narrow."
+                    )
+                reader, _, said, _ = read_training_curves(frame, variable, deriv, latent)
                 remarks += said
             readers.append(reader)
         if len(set(variables)) < len(variables) or (deriv and not any(readers)):

@@ -139,9 +139,9 @@ class SplineTerm(Term):
 
     def coarser(self, inputs: Inputs) -> Self:
         def margin(old: Basis) -> Basis:
-            sizes = MARGIN_LADDER if len(self.margins) == 1 else MARGIN_LADDER[:1]
+            ladder = MARGIN_LADDER if len(self.margins) == 1 else MARGIN_LADDER[:1]
             sizes = tuple(
-                s for s in sizes if old.kind.smallest <= s <= max(old.size, *old.larger, 0)
+                s for s in ladder if old.kind.smallest <= s <= max(old.size, *old.larger, 0)
             )
             fewer = (old.axis, old.low, old.high, old.kind, sizes, old.spacing)
             return Basis.build(*fewer) if old.larger and sizes else old

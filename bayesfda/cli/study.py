@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from bayesfda.cli.process import writable
+
 STEM = "bayesfda-study"
 CONNECT_SECONDS = 10
 
@@ -45,7 +47,6 @@ def add_command(commands: Any) -> None:
 
 def _run(options: argparse.Namespace) -> None:
     import bayesfda as bf
-    from bayesfda.cli.process import writable
 
     if options.list:
         print(*bf.simulate.KINDS, sep="\n")
