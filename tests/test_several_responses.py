@@ -94,6 +94,7 @@ def test_curves_factors_and_groups_as_predictors(tmp_path):
 def test_each_response_has_its_own_panels():
     titles = [ax.get_title("left") for ax in regression()[1].plot("a").axes]
     assert titles == [f"a\nresponse = {name}" for name in NAMES]
+    assert fit("y1 + y2 ~ 1", regression()[0]).plot().axes
     plt.close("all")
 
 

@@ -105,7 +105,7 @@ def _term_panels(
             view = replace(view, values=np.concatenate([view.values, single]))
             notes.append(f"The thin lines of {term.label} are single draws, of above median size.")
     panels: list[Panel] = []
-    for part in view.split([apart] if apart else []):
+    for part in view.split([apart] if apart and len(axes) > 1 else []):
         if not drawn:
             panels += interval_panels(part, ranked=not plain.is_linear)
         elif len(drawn) == 1:

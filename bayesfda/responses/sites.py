@@ -12,14 +12,19 @@ from bayesfda.responses.block import VaryingBlock
 from bayesfda.responses.covariance import CurveCovariance
 from bayesfda.responses.sums import Readings, Sums
 
-LEAST_WEIGHT = 1e-5
+LEAST_WEIGHT = 1e-5  # in the family's units
+FAR = 10.0  # a site's squared distance from its cavity, over its own variance
 DAMPING = 0.8
 
 
 @dataclass(frozen=True, eq=False)
 class Sites:
     """Reading i counts as exp(constants[i] - weights[i] (y[i] - eta)**2 / 2), where eta is its
-    predictor less the offset of `response`."""
+    predictor less the offset of `response`.
+
+    An outlier's site is all but a straight line: a huge y with next to no weight. `excess` is what
+    such sites add to the sum of squares, whatever the predictor.
+    """
 
     family: Family
     response: Response
@@ -29,6 +34,7 @@ class Sites:
     constants: Array
     psi_precision: Array
     change: float = np.inf
+    excess: float = 0.0
 
     @classmethod
     def first(cls, family: Family, response: Response, psi: Array) -> "Sites":
@@ -37,7 +43,8 @@ class Sites:
         return sites._matched(zero, zero + family.unit**2, 1.0, learn_psi=False)
 
     def readings(self, plain: Readings) -> Readings:
-        return replace(plain, y=self.y, weights=self.weights * self.family.unit**2)
+        weights = self.weights * self.family.unit**2
+        return replace(plain, y=self.y, weights=weights, excess=self.excess)
 
     def updated(
         self, readings: Readings, blocks: Sequence[VaryingBlock], theta: Array,
@@ -62,13 +69,14 @@ class Sites:
 
     def _matched(self, mean: Array, variance: Array, share: float, learn_psi: bool) -> "Sites":
         """Each site moves a predictor from N(mean, variance) to the moments its reading gives."""
-        sd, eta, psi = np.sqrt(variance) + 1e-8, (mean + self.response.offset)[None], self.psi
+        unit, psi = self.family.unit, self.psi
+        sd, eta = np.sqrt(variance) + 1e-8 * unit, (mean + self.response.offset)[None]
         likelihood = IntegratedLikelihood(
             self.family, self.response, eta, psi, sd[None, None, None]
         )
         found, d_sd = likelihood.with_slopes(eta[None], psi[None])
         slope, precision = found.d_eta[0, 0], self.psi_precision
-        bend = np.clip(slope**2 - d_sd.ravel() / sd, LEAST_WEIGHT, 0.999 / sd**2)
+        bend = np.clip(slope**2 - d_sd.ravel() / sd, LEAST_WEIGHT / unit**2, 0.999 / sd**2)
         weights, y = bend / (1 - variance * bend), mean + slope / bend
         constants = found.logp[0] + 0.5 * (slope**2 / bend + np.log1p(weights * variance))
         if learn_psi and psi.size:
@@ -84,6 +92,8 @@ class Sites:
         moves = pulls - self.weights * self.y - (weights - self.weights) * mean
         moves *= sd / np.sqrt(1 + weights * variance)
         change = float(np.sqrt(np.mean(moves**2)))
+        y = pulls / weights
+        excess = float((weights * (y - mean) ** 2 - FAR).clip(0)[weights * variance < 0.01].sum())
         return Sites(
-            self.family, self.response, psi, pulls / weights, weights, constants, precision, change
+            self.family, self.response, psi, y, weights, constants, precision, change, excess
         )

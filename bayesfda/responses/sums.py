@@ -52,13 +52,14 @@ class Sums(NamedTuple):
 class Readings:
     """`y` and `weights` run over the readings of `curves`. Without weights, all are 1.
 
-    Cross-products are of y and X over the axis's unit.
+    Cross-products are of y and X over the axis's unit. `excess` is left out of y'Wy.
     """
 
     curves: Curves
     axis: Axis
     y: Array
     weights: Array | None = None
+    excess: float = 0.0
 
     @cached_property
     def complete(self) -> Array:
@@ -145,6 +146,7 @@ class Readings:
         for square, part in in_parallel(work, list(self.batches(width, not compress)), "Design"):
             sums.square[:] += square
             sums.parts.append(part)
+        sums.square[-1, -1] -= self.excess
         return sums
 
     @cached_property

@@ -15,6 +15,8 @@ from bayesfda.latent.block import LatentBlock
 from bayesfda.responses.axis import Axis, Functions, Indicators
 from bayesfda.responses.block import VaryingBlock, tensor_prior
 from bayesfda.terms.base import Effect, Inputs, Term
+from bayesfda.terms.by import By
+from bayesfda.terms.functional import LinearFunctional
 from bayesfda.terms.levels import LevelTerm
 from bayesfda.terms.linear import Linear
 from bayesfda.terms.pointwise import MovingBlock
@@ -51,11 +53,15 @@ class Constant(Term):
 
 @dataclass(frozen=True, eq=False)
 class Varying(Term):
-    """Each coefficient of `inner` is a function along `axis`. A curve's own t is renamed s."""
+    """Each coefficient of `inner` is a function along `axis`. A curve's own t is renamed s.
+
+    The first of the inner term's inputs are measured from `origins`.
+    """
 
     inner: Term
     axis: Axis
     functions: tuple[Functions, ...]
+    origins: tuple[Array, ...] = ()
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -92,7 +98,7 @@ class Varying(Term):
         return self.inner.is_main_effect_of(factor)
 
     def read(self, frame: Frame) -> Inputs:
-        return self.inner.read(frame)
+        return _less(self.inner.read(frame), self.origins)
 
     def as_exact(self) -> Term:
         return replace(self, inner=self.inner.as_exact())
@@ -224,6 +230,31 @@ class RandomCurves(LevelTerm):
         return [f"{self.label}: {len(self.levels)} groups, whose covariance is learned."]
 
 
+def _less(inputs: Inputs, origins: tuple[Array, ...]) -> Inputs:
+    moved = (x - origin if origin.any() else x for x, origin in zip(inputs, origins, strict=False))
+    return (*moved, *inputs[len(origins) :])
+
+
+def _centred(term: Term, terms: tuple[Term, ...], frame: Frame) -> tuple[Term, tuple[Array, ...]]:
+    """The term and its origins: the means of what it multiplies, where a main effect takes them up.
+
+    Each effect has its own smoothness, so far from the data they could not cancel as they must.
+    """
+    if isinstance(term, By) and term.coding.levels and type(term.inner) is LinearFunctional:
+        return term, (term.read(frame)[0].mean(axis=0),)
+    if not isinstance(term, Linear) or len(term.codings) < 2:
+        return term, ()
+    present, inputs = {frozenset(t.variables) for t in terms if t.is_linear}, term.read(frame)
+    origins = tuple(
+        np.array([x.mean()])
+        if not coding.levels and frozenset(term.variables) - {coding.variable} in present
+        else np.zeros(1)
+        for coding, x in zip(term.codings, inputs, strict=True)
+    )
+    columns = term.blocks(_less(inputs, origins))[0].columns(slice(0, len(frame)))
+    return replace(term, centre=term.centre + columns.mean(axis=0)), origins
+
+
 def vary(
     terms: tuple[Term, ...], axis: Axis, sizes: Mapping[str, Any], frame: Frame
 ) -> tuple[Term, ...]:
@@ -237,9 +268,11 @@ def vary(
         if isinstance(term, RandomEffect) and term is largest:
             varied.append(RandomCurves(term.label, term.group, term.levels, axis))
         else:
-            inner = term.coarser(term.read(frame)) if axis.name == "t" else term
-            is_margin = not term.is_linear and bool(term.axes)
-            varied.append(
-                Varying(term.label, inner, axis, axis.functions(sizes.get(term.label), is_margin))
+            inner, origins = term, tuple[Array, ...]()
+            if axis.name == "t":
+                inner, origins = _centred(term.coarser(term.read(frame)), terms, frame)
+            functions = axis.functions(
+                sizes.get(term.label), not term.is_linear and bool(term.axes)
             )
+            varied.append(Varying(term.label, inner, axis, functions, origins))
     return tuple(varied)
