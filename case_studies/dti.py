@@ -3,17 +3,13 @@
 The MRI/DTI data were collected at Johns Hopkins University and the Kennedy-Krieger Institute.
 """
 
-import argparse
-from pathlib import Path
+from argparse import Namespace
 
 import arviz as az
-import matplotlib.pyplot as plt
+import common
 
 import bayesfda as bf
 
-ACKNOWLEDGMENT = (
-    "The MRI/DTI data were collected at Johns Hopkins University and the Kennedy-Krieger Institute."
-)
 FORMULAS = {
     "af": "pasat ~ af(cca) + sex",
     "quantile af": "pasat ~ af(cca, transform='quantile') + sex",
@@ -22,10 +18,12 @@ FORMULAS = {
 }
 
 
-def main(out: Path) -> None:
+def main(args: Namespace) -> None:
     # One scan a patient keeps the rows independent. Controls did not take the test.
     patients = bf.datasets.dti().query("case == 1 and visit == 1")
-    fits = {name: bf.Model(formula, patients).fit(seed=1) for name, formula in FORMULAS.items()}
+    fits = {
+        name: bf.Model(formula, patients).fit(**args.sampling) for name, formula in FORMULAS.items()
+    }
     print(FORMULAS["af"])
     print(fits["af"].summary().to_string(float_format="%.2f"), end="\n\n")
 
@@ -38,18 +36,8 @@ def main(out: Path) -> None:
         for null in ("zero", "linear"):
             print(f"{name:<12} {fits[name].test('af(cca)', null)}")
 
-    out.mkdir(parents=True, exist_ok=True)
-    figure = fits["af"].plot()
-    figure.supxlabel(f"{figure.get_supxlabel()}. {ACKNOWLEDGMENT}", fontsize=8)
-    figure.savefig(out / "dti.png", dpi=100)
-    plt.close(figure)
-    print(f"\n{ACKNOWLEDGMENT}\nWrote {out / 'dti.png'}")
+    common.save(fits["af"].plot(), args.out / "dti.png", common.DTI_ACKNOWLEDGMENT)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "figures")
-    try:
-        main(parser.parse_args().out)
-    except OSError as error:
-        raise SystemExit(str(error)) from None
+    common.run(main, __doc__)

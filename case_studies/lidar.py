@@ -1,18 +1,18 @@
 """Where does the LIDAR signal fall, and how sure is that once the noise may grow with range?"""
 
-import argparse
-from pathlib import Path
+from argparse import Namespace
 
+import common
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 import bayesfda as bf
 
 FORMULA = "logratio ~ s(range)"
-BLUE = "#0072B2"
 
 
 def noise_variance(table: pd.DataFrame, post: bf.Posterior) -> xr.Dataset:
@@ -42,13 +42,13 @@ def describe(table: pd.DataFrame, post: bf.Posterior) -> None:
 
 def draw_bands(ax: Axes, x: np.ndarray, pointwise: xr.Dataset, whole: xr.Dataset) -> None:
     for band, name, alpha in ((whole, "simultaneous", 0.18), (pointwise, "pointwise", 0.35)):
-        style = {"color": BLUE, "alpha": alpha, "lw": 0, "label": f"95% {name}"}
+        style = {"color": common.BLUE, "alpha": alpha, "lw": 0, "label": f"95% {name}"}
         ax.fill_between(x, band["lower"], band["upper"], **style)
-    ax.plot(x, pointwise["mean"], color=BLUE, lw=1.4, label="posterior mean")
+    ax.plot(x, pointwise["mean"], color=common.BLUE, lw=1.4, label="posterior mean")
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def draw(table: pd.DataFrame, fits: dict[str, bf.Posterior], path: Path) -> None:
+def draw(table: pd.DataFrame, fits: dict[str, bf.Posterior]) -> Figure:
     figure, axes = plt.subplots(
         2, 2, figsize=(9, 6), sharex=True, sharey="row", layout="constrained"
     )
@@ -64,30 +64,22 @@ def draw(table: pd.DataFrame, fits: dict[str, bf.Posterior], path: Path) -> None
     axes[0, 0].set_ylabel("log ratio")
     axes[1, 0].set_ylabel("first derivative")
     axes[0, 0].legend(frameon=False, loc="lower left")
-    figure.savefig(path, dpi=120)
-    plt.close(figure)
+    return figure
 
 
-def main(out: Path) -> None:
+def main(args: Namespace) -> None:
     table = bf.datasets.lidar()
-    plain = bf.Model(FORMULA, table).fit(seed=1)
+    plain = bf.Model(FORMULA, table).fit(**args.sampling)
     variance = noise_variance(table, plain)["mean"].values
-    weighted = bf.Model(FORMULA, table.assign(w=1 / variance), weights="w").fit(seed=1)
+    weighted = bf.Model(FORMULA, table.assign(w=1 / variance), weights="w").fit(**args.sampling)
     fits = {"Constant noise": plain, "Weighted by the estimated noise": weighted}
     for name, post in fits.items():
         print(name)
         describe(table, post)
     print(f"The noise sd goes from {variance[0] ** 0.5:.3f} to {variance[-1] ** 0.5:.3f}.")
 
-    out.mkdir(parents=True, exist_ok=True)
-    draw(table, fits, out / "lidar.png")
-    print(f"Wrote {out / 'lidar.png'}")
+    common.save(draw(table, fits), args.out / "lidar.png")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "figures")
-    try:
-        main(parser.parse_args().out)
-    except OSError as error:
-        raise SystemExit(str(error)) from None
+    common.run(main, __doc__)

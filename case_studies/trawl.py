@@ -1,11 +1,11 @@
 """How does the catch vary over the Great Barrier Reef survey, and does the kernel matter?"""
 
-import argparse
-from pathlib import Path
+from argparse import Namespace
 
 import arviz as az
-import matplotlib.pyplot as plt
+import common
 import pandas as pd
+from matplotlib.figure import Figure
 
 import bayesfda as bf
 
@@ -20,7 +20,7 @@ SURFACES = {
 MAPPED = "Matérn, two scales"
 
 
-def draw(post: bf.Posterior, comparison: pd.DataFrame, path: Path) -> None:
+def draw(post: bf.Posterior, comparison: pd.DataFrame) -> Figure:
     """The package's own maps, moved over to make room for the comparison."""
     figure = post.plot(FIELD)
     figure.set_size_inches(12.5, 3.8)
@@ -30,21 +30,22 @@ def draw(post: bf.Posterior, comparison: pd.DataFrame, path: Path) -> None:
     ax = figure.add_subplot(grid[2])
     ax.axvline(0, color="0.6", lw=0.7)
     ranked = comparison[::-1]
-    ax.errorbar(ranked["elpd_diff"], ranked.index, xerr=ranked["dse"], fmt="o", color="#0072B2")
+    ax.errorbar(ranked["elpd_diff"], ranked.index, xerr=ranked["dse"], fmt="o", color=common.BLUE)
     ax.set_title("Leave-one-out comparison", fontsize=10, loc="left")
     ax.set_xlabel("elpd less the best, ± 1 se", fontsize=9)
     ax.tick_params(labelsize=8)
     ax.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(f"Maps: {MAPPED}. {figure.get_supxlabel()}", fontsize=8)
-    figure.savefig(path, dpi=110)
-    plt.close(figure)
+    return figure
 
 
-def main(out: Path) -> None:
+def main(args: Namespace) -> None:
     table = bf.datasets.trawl().dropna(subset="depth")  # every model must score the same rows
     formulas = {name: f"score1 ~ {term} + s(depth) + zone" for name, term in SURFACES.items()}
     formulas["no surface"] = "score1 ~ s(depth) + zone"
-    fits = {name: bf.Model(formula, table).fit(seed=1) for name, formula in formulas.items()}
+    fits = {
+        name: bf.Model(formula, table).fit(**args.sampling) for name, formula in formulas.items()
+    }
     print(fits[MAPPED], end="\n\n")
 
     print("Leave-one-out comparison")
@@ -55,15 +56,8 @@ def main(out: Path) -> None:
         interval = f"{zone['lower']:.2f} to {zone['upper']:.2f}"
         print(f"{name:<20} closed zone: {zone['mean']:.2f} ({interval})")
 
-    out.mkdir(parents=True, exist_ok=True)
-    draw(fits[MAPPED], comparison.drop("no surface"), out / "trawl.png")
-    print(f"\nWrote {out / 'trawl.png'}")
+    common.save(draw(fits[MAPPED], comparison.drop("no surface")), args.out / "trawl.png")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "figures")
-    try:
-        main(parser.parse_args().out)
-    except OSError as error:
-        raise SystemExit(str(error)) from None
+    common.run(main, __doc__)

@@ -3,6 +3,7 @@
 It is a rival to the Bayesian models, and has no bands.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -102,7 +103,9 @@ if __name__ == "__main__":
     data = bf.simulate.fgam(150, seed=1).data
     y, X = data["y"], data["X"]
     post = bf.Model("y ~ af(X)", {"y": y[:100], "X": X[:100]}).fit(seed=1)
-    predictions = {"FGAM": post.predict({"X": X[100:]})["mean"].values}
+    # Some new curve usually leaves the range of the old ones.
+    with warnings.catch_warnings(action="ignore", category=bf.ExtrapolationWarning):
+        predictions = {"FGAM": post.predict({"X": X[100:]})["mean"].values}
     for kind in ("l2", "derivative", "scores"):
         predictions[f"kernel, {kind}"] = KernelEstimator(y[:100], X[:100], kind).predict(X[100:])
     print(post, "RMSE on 50 new curves", sep="\n\n")
