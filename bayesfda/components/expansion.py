@@ -74,8 +74,10 @@ class Expansion(Stored):
         return int(np.searchsorted(np.cumsum(variances), EXPLAINED * variances.sum())) + 1
 
     def take(self, draws: Rows) -> "Expansion":
-        parts = (self.mean, self.functions, self.variances, self.noise)
-        return Expansion(self.basis, self.level, *(part[draws] for part in parts), self.profile)
+        return replace(
+            self, mean=self.mean[draws], functions=self.functions[draws],
+            variances=self.variances[draws], noise=self.noise[draws],
+        )  # fmt: skip
 
     def thinned(self, most: int) -> "Expansion":
         return self.take(np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int))

@@ -92,11 +92,8 @@ def _eliminate(Q: Array, linear: Array, variance: float, work: Array) -> tuple[f
 @helper
 def _others(table: Array, X: Array, variance: float, d_X: Array) -> tuple[float, float, float]:
     """The curves that are not complete. X has one function a row. Sums are as in `_eliminate`."""
-    unrotate, first, second = (
-        matrix(table, UNROTATE),
-        integers(table, FIRST),
-        integers(table, SECOND),
-    )
+    unrotate = matrix(table, UNROTATE)
+    first, second = integers(table, FIRST), integers(table, SECOND)
     rows, pairs, size = len(X), len(first), X.shape[1]
     lanes = table[TILES, 2] // (pairs + size)
     tiles = numba.carray(
@@ -114,11 +111,8 @@ def _others(table: Array, X: Array, variance: float, d_X: Array) -> tuple[float,
                 products[a * (a + 1) // 2 + b, q] = (
                     left[a, q] * right[b, q] + right[a, q] * left[b, q]
                 )
-    Q, linear, work = (
-        np.empty((len(products), lanes)),
-        np.empty((rows, lanes)),
-        np.empty((rows + 2, lanes)),
-    )
+    Q, linear = np.empty((len(products), lanes)), np.empty((rows, lanes))
+    work = np.empty((rows + 2, lanes))
     d_products, log_det, taken, spread = np.zeros(products.shape), 0.0, 0.0, 0.0
     for tile in range(len(tiles)):
         bands, projected = tiles[tile, :pairs], tiles[tile, pairs:]
@@ -222,10 +216,8 @@ def log_likelihood(table: Array, theta: Array, out: Array) -> None:
     variance, d_X = np.exp(2 * theta[-1]), np.zeros(X.shape)
     a = _complete(table, complete, X, variance, d_X) if complete else (0.0, 0.0, 0.0)
     b = _others(table, X, variance, d_X) if table[TILES, 1] else (0.0, 0.0, 0.0)
-    spare, rest = (
-        readings - M * (complete + table[TILES, 1] * vector(table, SETTINGS)[5]),
-        squares - a[1] - b[1],
-    )
+    spare = readings - M * (complete + table[TILES, 1] * vector(table, SETTINGS)[5])
+    rest = squares - a[1] - b[1]
     logp = -0.5 * (a[0] + b[0] + rest / variance) - spare * theta[-1]
     out[-2] = rest / variance - spare - a[2] - b[2]
     d_F, d_L = L.T @ d_X, d_X @ F.T

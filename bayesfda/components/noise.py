@@ -37,8 +37,8 @@ def learn_profile(
 ) -> NoiseProfile | None:  # fmt: skip
     """The profile that the residuals call for, or None if constant noise will do.
 
-    Each of `fits` has a batch's rows, its curves'
-    coefficients, and their covariance over sigma**2, from a fit with the profile `last`.
+    Each of `fits` has a batch's rows, its curves' coefficients, and their covariance over
+    sigma**2, from a fit with the profile `last`.
     """
     squares, spare, counts = np.zeros((3, curves.grid.size))
     weights = 1 / last(curves.grid) if last else np.ones(curves.grid.size)

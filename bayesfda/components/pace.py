@@ -16,13 +16,16 @@ from bayesfda.arrays import Array
 from bayesfda.bases import Basis, BasisKind
 from bayesfda.components.expansion import Expansion
 from bayesfda.components.projection import Projection, diagonalise, level_and_unit, project
-from bayesfda.data.curves import Curves
+from bayesfda.data.curves import SPARSE_POINTS, Curves
 
 FOLDS = 5
 GROUPS = 40  # of curves, whose separate pulls on the fit give its uncertainty
 KEPT = 0.9995  # the share of the variance whose eigenvalues are refitted
 MAX_RANK = 20
 FEW_INCOMPLETE = 0.1
+FEW_POINTS = 10  # with fewer, even the roughest directions may hold signal
+LIKELIHOOD_CURVES = 2000  # incomplete ones, that set the variances
+LIKELIHOOD_ROUNDS = 25
 
 type Solver = Callable[[Array], Array]  # from sums of products to covariances, for a stack
 
@@ -53,6 +56,26 @@ class _Sums:
     count: int
 
     @cached_property
+    def curves(self) -> int:
+        return sum(batch.rows.size for batch in self.batches)
+
+    @cached_property
+    def readings(self) -> int:
+        return sum(batch.readings for batch in self.batches)
+
+    @cached_property
+    def squares(self) -> float:
+        return sum(float(batch.squares.sum()) for batch in self.batches)
+
+    @property
+    def floor(self) -> float:
+        """The least variance."""
+        return max(1e-10 * self.squares / self.readings, 1e-100)
+
+    def less(self, mean: Array) -> "_Sums":
+        return replace(self, batches=[batch.less(self.V @ mean) for batch in self.batches])
+
+    @cached_property
     def grams(self) -> list[Array]:
         return [self.V.T @ batch.gram @ self.V for batch in self.batches]
 
@@ -73,12 +96,11 @@ class _Sums:
     @cached_property
     def moments(self) -> tuple[Array, Array]:
         """The sums of B'y, and of its outer product."""
-        total = sum(batch.rows.size for batch in self.batches)
-        linear = np.zeros((total + -total % self.count, len(self.V)))
+        linear = np.zeros((self.curves + -self.curves % self.count, len(self.V)))
         for batch in self.batches:
             linear[batch.rows.ravel()] = batch.linear.reshape(-1, len(self.V)) @ self.V
-        linear = linear.reshape(-1, self.count, len(self.V)).transpose(1, 0, 2)
-        return linear.sum(axis=1), linear.mT @ linear
+        grouped = linear.reshape(-1, self.count, len(self.V)).transpose(1, 0, 2)
+        return grouped.sum(axis=1), grouped.mT @ grouped
 
 
 def fit_pace(curves: Curves, basis: Basis, least: int, draws: int) -> Expansion:
@@ -90,32 +112,51 @@ def fit_pace(curves: Curves, basis: Basis, least: int, draws: int) -> Expansion:
     seen = (p > 0) & (h > 1e-6)
     ratios = h[seen] / p[seen] if seen.any() else np.ones(1)
     lams = np.geomspace(ratios.min() / 100, ratios.max() * 30, 24)
-    sums = _Sums(batches, V, groups)
+    sums, penalties = _Sums(batches, V, groups), lams[:, None] * p
     grams = sums.of_patterns(sums.grams)
-    mean, mean_pulls = _fit_mean(grams, sums.moments[0], lams[:, None] * p, n)
-    sums = _Sums([batch.less(V @ mean) for batch in batches], V, groups)
-    products, gram = sums.moments[1], grams.sum(axis=0)
-    squares = sum(float(batch.squares.sum()) for batch in sums.batches)
-    readings = sum(batch.readings for batch in batches)
-    fit = _complete_solver if _is_complete(curves) else _general_solver
-    solve = fit(sums, grams, h + lams[:, None] * p, h, squares / n, readings / n)
+    for_mean, most_noise = np.vstack([penalties[:6:2] / 1000, penalties[::2]]) + 1e-10 / n, np.inf
+    if _is_complete(curves):
+        first_noise = _first_noise(sums.batches[0], V, h)
+        most_noise = first_noise if curves.grid.size < FEW_POINTS else np.inf
+        penalty = _complete_mean_penalty(sums, for_mean, h, first_noise)
+    else:
+        penalty = _general_mean_penalty(grams, sums.moments[0], n * for_mean)
+    inverse = np.linalg.inv(grams.sum(axis=0) + np.diag(penalty))
+    mean = inverse @ sums.moments[0].sum(axis=0)
+    mean_pulls, sums = (sums.moments[0] - grams @ mean) @ inverse, sums.less(mean)
+    if _is_complete(curves):
+        solve = _complete_solver(sums, h + penalties, h, first_noise)
+    else:
+        solve = _general_solver(sums, grams, h + penalties, h)
 
     # The diagonal's excess is noise: one more equation, which is solved by elimination.
+    products, gram, readings = sums.moments[1], grams.sum(axis=0), sums.readings
     raw, excess = solve(np.stack([products.sum(axis=0), gram]))
-    noise = (squares - (raw * gram).sum()) / max(readings - (excess * gram).sum(), 1e-9)
+    noise = (sums.squares - (raw * gram).sum()) / max(readings - (excess * gram).sum(), 1e-9)
     root = np.linalg.cholesky(V.T @ basis.inner_products @ V)
-    variances, vectors = np.linalg.eigh(root.T @ (raw - max(noise, 0) * excess) @ root)
+    variances, vectors = np.linalg.eigh(
+        root.T @ (raw - np.clip(noise, 0, most_noise) * excess) @ root
+    )
     explained = np.cumsum(np.maximum(variances[::-1], 0))
     rank = int(np.searchsorted(explained, KEPT * explained[-1])) + 1
     rank = max(min(rank, MAX_RANK, n - 1, curves.grid.size - 1), least)
-    functions = np.linalg.solve(root.T, vectors[:, ::-1][:, :rank])
-    variances, noise = _refit_variances(sums, functions, products.sum(axis=0), squares, readings)
-    variances *= n / (n - 1)
+    vectors = vectors[:, ::-1][:, :rank]
+    functions = np.linalg.solve(root.T, vectors)
+    variances, noise = _least_squares_variances(sums, functions)
+    if readings < n * max(curves.grid.size, SPARSE_POINTS) or curves.is_ragged:
+        variances, noise = _likelihood_variances(sums, functions, variances, noise)
+    order = np.argsort(-variances)[: max(least, (variances > 1e-6 * variances.max()).sum())]
+    functions, variances, rank = functions[:, order], variances[order] * n / (n - 1), order.size
+    # One that was asked for and is not found is put at the least variance that could be seen.
+    variances[:least] = np.maximum(variances[:least], noise * np.sqrt(n) / readings)
 
     covariance = (functions * variances) @ functions.T
     fitted = sums.of_patterns([G @ covariance @ G for G in sums.grams]) + noise * grams
-    duals = root @ vectors[:, ::-1][:, :rank]
-    pulls = (solve(products - fitted) @ duals).mT / np.sqrt(variances)[:, None]
+    duals = root @ vectors[:, order]
+    pulls = (solve(products - fitted) @ duals).mT
+    # A loading moves by no more than the root of the covariance's error, however weak it is.
+    errors = np.sqrt(((pulls @ root) ** 2).sum(axis=(0, 2)))
+    pulls /= np.sqrt(np.maximum(variances, errors))[:, None]
     # Within the span, a loading moves by half of a variance's change; the weaker moves for a pair.
     within = pulls @ duals
     pulls -= (within * (np.tri(rank) - np.eye(rank) / 2)) @ functions.T
@@ -134,29 +175,41 @@ def _folds(groups: Array) -> Array:
     return np.array([groups[fold::FOLDS].sum(axis=0) for fold in range(min(FOLDS, len(groups)))])
 
 
-def _fit_mean(grams: Array, linear: Array, penalties: Array, n: int) -> tuple[Array, Array]:
-    """The mean, and each group's pull on it. Cross-validation over curves chooses the penalty."""
-    size, held_grams, held = grams.shape[1], _folds(grams), _folds(linear)
-    gram, total = held_grams.sum(axis=0), held.sum(axis=0)
-    penalties = np.vstack([penalties[:6:2] / 1000, penalties[::2]]) * n + 1e-10
-    systems = gram - held_grams + penalties[:, None, :, None] * np.eye(size)
-    means = np.linalg.solve(systems, (total - held)[..., None])
+def _first_noise(complete: Projection, V: Array, h: Array) -> float:
+    """The noise variance, from how complete curves differ in their roughest directions."""
+    n, points, seen = complete.repeats, int(complete.counts[0]), h > 1e-8
+    scores = complete.linear[0] @ (V[:, seen] / np.sqrt(h[seen]))
+    rest = max(complete.squares.sum() - np.vdot(scores, scores), 0) / n
+    scores -= scores.mean(axis=0)
+    sample = scores.T @ scores / max(n - 1, 1)
+    own = np.linalg.eigvalsh(sample)[::-1] if points < FEW_POINTS else np.diag(sample)
+    smooth = min(3 * own.size // 4, points - 1)
+    return max(float(rest + own[smooth:].sum()), 0.0) / (points - smooth)
+
+
+def _complete_mean_penalty(sums: _Sums, penalties: Array, h: Array, noise: float) -> Array:
+    """The best for recovering the sample mean of the curves without noise."""
+    n, seen = sums.curves, h > 1e-8
+    signal = (sums.moments[0].sum(axis=0)[seen] / n) ** 2 / h[seen] - noise / n
+    kept = (h / (h + penalties))[:, seen]
+    return n * penalties[np.argmin(((1 - kept) ** 2 * signal + kept**2 * noise / n).sum(axis=1))]
+
+
+def _general_mean_penalty(grams: Array, linear: Array, penalties: Array) -> Array:
+    """The best by cross-validation over curves."""
+    held_grams, held = _folds(grams), _folds(linear)
+    systems = grams.sum(axis=0) - held_grams + penalties[:, None, :, None] * np.eye(grams.shape[1])
+    means = np.linalg.solve(systems, (held.sum(axis=0) - held)[..., None])
     losses = (means.mT @ (held_grams @ means - 2 * held[..., None])).sum(axis=(1, 2, 3))
-    inverse = np.linalg.inv(gram + np.diag(penalties[np.argmin(losses)]))
-    mean = inverse @ total
-    return mean, (linear - grams @ mean) @ inverse
+    return penalties[np.argmin(losses)]
 
 
-def _complete_solver(
-    sums: _Sums, grams: Array, scaled: Array, h: Array, squares: float, points: float
-) -> Solver:
+def _complete_solver(sums: _Sums, scaled: Array, h: Array, noise: float) -> Solver:
     """The penalty is the best for recovering the sample covariance of the curves without noise."""
-    n, seen = sum(batch.rows.size for batch in sums.batches), h > 1e-8
+    n, seen = sums.curves, h > 1e-8
     sizes = np.sqrt(h[seen])
     sample = sums.moments[1].sum(axis=0)[np.ix_(seen, seen)] / (n * np.outer(sizes, sizes))
     own = np.diag(sample)
-    smooth = min(3 * own.size // 4, int(points) - 1)
-    noise = max(squares - own[:smooth].sum(), 0) / (points - smooth)
     error = noise * np.maximum(own + own[:, None] - noise, noise) * (1 + np.eye(own.size)) / n
     kept = (h / scaled)[:, seen]
     shrunk = kept[:, :, None] * kept[:, None]
@@ -165,11 +218,10 @@ def _complete_solver(
     return _iterated_solver(sums, best, h, n)
 
 
-def _general_solver(
-    sums: _Sums, grams: Array, scaled: Array, h: Array, squares: float, points: float
-) -> Solver:
+def _general_solver(sums: _Sums, grams: Array, scaled: Array, h: Array) -> Solver:
     """The penalty is chosen by cross-validation over curves."""
-    size, n, basis = h.size, sum(batch.rows.size for batch in sums.batches), sums.batches[0].basis
+    size, n, basis = h.size, sums.curves, sums.batches[0].basis
+    squares, points = sums.squares / n, sums.readings / n
     first, second = np.triu_indices(size)
     twice = np.where(first == second, 1.0, 2.0)
     raw, (left, right) = basis.rotation @ sums.V, basis.overlaps
@@ -193,7 +245,8 @@ def _general_solver(
     normals = np.array([normal_matrix(fold) for fold in range(min(FOLDS, sums.count))])
     normal, held, diagonals = (
         normals.sum(axis=0),
-        *(packed(_folds(s)) for s in (sums.moments[1], grams)),
+        packed(_folds(sums.moments[1])),
+        packed(_folds(grams)),
     )
     product, diagonal = held.sum(axis=0), diagonals.sum(axis=0)
     penalties = n * (packed(scaled[:, :, None] * scaled[:, None] - np.outer(h, h)) + 1e-9)
@@ -233,9 +286,7 @@ def _iterated_solver(sums: _Sums, scaled: Array, h: Array, n: int) -> Solver:
     return solve
 
 
-def _refit_variances(
-    sums: _Sums, functions: Array, products: Array, squares: float, readings: int
-) -> tuple[Array, float]:
+def _least_squares_variances(sums: _Sums, functions: Array) -> tuple[Array, float]:
     """The eigenvalues and the noise variance by least squares, since smoothing shrinks them."""
     rank = functions.shape[1]
     normal = np.zeros((rank + 1, rank + 1))
@@ -243,8 +294,40 @@ def _refit_variances(
         inner = functions.T @ grams @ functions
         normal[:rank, :rank] += batch.repeats * (inner**2).sum(axis=0)
         normal[rank, :rank] += batch.repeats * np.einsum("gmm->m", inner)
-    normal[:, rank] = *normal[rank, :rank], readings
-    sides = np.append(np.einsum("km,km->m", functions, products @ functions), squares)
-    found = np.linalg.lstsq(normal, sides)[0]
-    floor = 1e-10 * squares / readings or 1e-300
-    return np.maximum(found[:rank], floor), max(found[rank], floor)
+    normal[:, rank] = *normal[rank, :rank], sums.readings
+    products = np.einsum("km,km->m", functions, sums.moments[1].sum(axis=0) @ functions)
+    found = np.maximum(np.linalg.lstsq(normal, np.append(products, sums.squares))[0], sums.floor)
+    return found[:rank], float(found[rank])
+
+
+def _likelihood_variances(
+    sums: _Sums, functions: Array, variances: Array, noise: float
+) -> tuple[Array, float]:
+    """The same by maximum likelihood, with MacKay's fixed point.
+
+    Unless the curves are complete and dense, least squares often puts the noise at zero, and the
+    scores then interpolate it.
+    """
+    step, parts = 1 + sum(len(batch.rows) for batch in sums.batches) // LIKELIHOOD_CURVES, []
+    squares = readings = 0.0
+    for batch, grams in zip(sums.batches, sums.grams, strict=True):
+        linear = batch.linear[::step] @ (sums.V @ functions)
+        parts.append((batch.repeats, functions.T @ grams[::step] @ functions, linear.mT @ linear))
+        squares += batch.squares[::step].sum()
+        readings += batch.counts[::step].sum() * batch.repeats
+    least = max(0.01 * squares / readings, sums.floor)
+    variances, noise = np.maximum(variances, least), max(noise, least)
+    for _ in range(LIKELIHOOD_ROUNDS):
+        sizes, spent, rest = np.zeros(variances.size), np.zeros(variances.size), squares
+        for repeats, inner, scatter in parts:
+            inverse = np.linalg.inv(inner + np.diag(noise / variances))
+            solved = inverse @ scatter
+            own = np.einsum("gmk,gmk->m", solved, inverse)
+            sizes += own
+            spent += repeats * np.einsum("gmk,gmk->m", inverse, inner)
+            rest -= np.einsum("gmm->", solved) + own @ (noise / variances)
+        variances = np.maximum(sizes / np.maximum(spent, 1e-12), sums.floor)
+        last, noise = noise, max(rest / max(readings - spent.sum(), 1.0), sums.floor)
+        if abs(noise - last) < 1e-4 * noise:
+            break
+    return variances, noise

@@ -22,6 +22,7 @@ from bayesfda.native import Packet
 from bayesfda.runtime import job
 
 LADDER = (10, 14, 20, 28, 40, 56, 80, 120, 160)
+LEARNT_SIZE = 40  # the largest basis, where the components only serve another model
 MAX_RANK = 15  # unless more are asked for
 MAX_COEFFICIENTS = 1000
 LEAST_PRICE = 1.5  # of a degree of freedom, in log likelihood; else it is Schwarz's
@@ -90,9 +91,8 @@ class Statistics:
         """The two parts of `Smoother.covariance`, in these coordinates."""
         start = replace(self.start, mean=0 * self.start.mean)
         found = start.covariance([start.directions(batch) for batch in self.batches[:2]])
-        return self.root.T @ found[0] @ self.root / self.unit**2, self.root.T @ found[
-            1
-        ] @ self.root / self.unit**2
+        squares, unknown = (self.root.T @ part @ self.root / self.unit**2 for part in found)
+        return squares, unknown
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,9 +176,8 @@ class Pilot:
         loadings, rest = (chart[:, : self.rank] * sds).T[:rank], chart[:, self.rank :]
         squares, unknown = self.data.first_covariance
         variances, vectors = np.linalg.eigh(rest.T @ (squares + 0.25 * unknown) @ rest)
-        added = (rest @ vectors * np.sqrt(np.maximum(variances, 1e-12))).T[::-1][
-            : rank - len(loadings)
-        ]
+        candidates = (rest @ vectors * np.sqrt(np.maximum(variances, 1e-12))).T[::-1]
+        added = candidates[: rank - len(loadings)]
         shapes = added / np.linalg.norm(added, axis=1, keepdims=True)
         roughness = np.einsum("mk,kl,ml->m", shapes, self.data.penalty, shapes)
         log_taus = np.concatenate(
@@ -229,11 +228,14 @@ def check_identified(curves: Curves, name: str = "X") -> None:
 
 def default_basis(
     curves: Curves, kind: BasisKind | None = None, span: tuple[float, float] | None = None,
-    least: int = 0,
+    least: int = 0, most: int = LADDER[-1],
 ) -> Basis:  # fmt: skip
-    """The smallest size that is worth trying, with room for `least` components."""
+    """The smallest size that is worth trying, with room for `least` components.
+
+    It can grow to `most` functions.
+    """
     kind, low = kind or BasisKind(), max(least + 2, 4)
-    cap = max(curves.grid.size + (2 if kind.basis == "bspline" else 0), low)
+    cap = max(min(curves.grid.size + (2 if kind.basis == "bspline" else 0), most), low)
     sizes = tuple(dict.fromkeys(min(size, cap) for size in LADDER if size >= low)) or (low,)
     return Basis.build("t", *(span or curves.domain), kind, sizes)
 
@@ -257,19 +259,24 @@ def find_pilot(curves: Curves, basis: Basis | None = None, least: int = 1) -> Pi
 
 
 def _most_components(curves: Curves, size: int, least: int) -> int:
-    limits = (len(curves) - 2, size - 2, curves.grid.size - 1, MAX_COEFFICIENTS // size)
+    # n - 1 components fit n curves exactly, noise and all, unless the basis is too small for that.
+    by_curves = len(curves) - (1 if np.median(curves.counts) >= 2 * size else 2)
+    limits = (by_curves, size - 2, curves.grid.size - 1, MAX_COEFFICIENTS // size)
     return max(min(MAX_RANK, *limits), least)
 
 
 def _first_pilot(data: Statistics, curves: Curves, least: int) -> Pilot:
     start, size = data.start, data.basis.size
     noise = max(start.variance / data.unit**2, NOISE_FLOOR)
-    signal = np.linalg.eigvalsh(data.first_covariance[0]) * curves.counts.mean() / noise
+    variances = np.linalg.eigvalsh(data.first_covariance[0])[::-1]
+    clear = (variances * curves.counts.mean() > noise).sum()
+    rank = int(np.clip(clear, least, _most_components(curves, size, least)))
+    # From a noise far below what the components leave over, the first steps would fly off.
+    noise = max(noise, variances[rank:].sum())
     mean = start.mean @ data.root / data.unit
     log_taus = 0.5 * np.log([mean @ data.penalty @ mean / 4 + 1e-4])
     empty = Pilot(data, np.zeros(size), np.zeros((0, size)), 0.5 * np.log(noise), log_taus)
-    rank = np.clip((signal > 1).sum(), least, _most_components(curves, size, least))
-    return empty.with_rank(int(rank)).converged(1.0)
+    return empty.with_rank(rank).converged(1.0)
 
 
 def _choose_rank(best: Pilot, curves: Curves, least: int) -> tuple[Pilot, Pilot | None]:
@@ -288,15 +295,20 @@ def _choose_rank(best: Pilot, curves: Curves, least: int) -> tuple[Pilot, Pilot 
 
 
 def learn_expansion(
-    curves: Curves, draws: int = 64, name: str = "X", with_mode: bool = False
+    curves: Curves,
+    draws: int = 64,
+    name: str = "X",
+    with_mode: bool = False,
+    most: int = LEARNT_SIZE,
 ) -> Expansion:
     """Draws from the normal approximation, in opposite pairs, after the mode if that is wanted.
 
-    They are the same each time.
+    They are the same each time. Unless the curves are sparse, the basis has at most `most`
+    functions, and finer detail counts as noise.
     """
     check_identified(curves, name)
     with job():
-        pilot = find_pilot(curves)
+        pilot = find_pilot(curves, None if curves.is_sparse else default_basis(curves, most=most))
         density = pilot.whitened()
     half = np.random.default_rng(0).standard_normal((draws // 2, density.size))
     points = np.stack([half, -half], axis=1).reshape(-1, density.size)

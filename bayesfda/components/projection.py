@@ -89,10 +89,8 @@ def project(
         scaled = (
             by_time[used][columns] if weights is None else weights[last - own.size : last].copy()
         )
-        bands, linear = (
-            np.zeros((rows.size, basis.overlaps[0].size)),
-            np.zeros((rows.size, len(basis.rotation))),
-        )
+        bands = np.zeros((rows.size, basis.overlaps[0].size))
+        linear = np.zeros((rows.size, len(basis.rotation)))
         table, values = np.ascontiguousarray(basis.unrotated(curves.grid[used])), values - level
         starts = np.searchsorted(basis.overlaps[0], np.arange(len(basis.rotation) + 1))
         _accumulate(table, starts, own.copy(), columns, values, scaled, bands, linear)

@@ -61,6 +61,11 @@ class Spectrum(NamedTuple):
             found, grid = grid[best], grid[best] + (grid[1] - grid[0]) * np.linspace(-1, 1, 15)
         return float(np.exp(found)), float(noise[best]), -0.5 * float(loss[best])
 
+    def given(self, variance: float) -> "Spectrum":
+        """With sigma**2 all but fixed, by made-up readings that far outnumber the real ones."""
+        added = 1000 * self.readings
+        return self._replace(rest=self.rest + added * variance, readings=self.readings + added)
+
     def likelihood(self, centre: Array) -> Likelihood:
         """Of (log tau, log sigma), where lam = (sigma / tau)**2, with half-Cauchy priors.
 
@@ -130,6 +135,10 @@ class Smoother(Stored):
             squares = np.einsum("gck,gck->gk", scores, scores) * seen / np.maximum(h, 1e-11)
             rest += batch.squares.sum() - squares.sum()
             readings += batch.readings
+            if self.curves < POOLED_CURVES:  # a wide prior does not scale with sigma, as in REML
+                spent = batch.repeats * np.minimum(batch.counts, free).sum()
+                readings -= spent
+                constant += spent * np.log(self.ridge.max() * WIDE * self.unit**2 or 1.0)
             volume = np.log(p[:, free:]).sum() - 2 * np.linalg.slogdet(V)[1].sum()
             constant += batch.repeats * (volume - len(h) * prior)
             seen[:, :free] = False
@@ -139,8 +148,9 @@ class Smoother(Stored):
                 target += np.bincount(below, (1 - share) * values, target.size)
                 target += np.bincount(below + 1, share * values, target.size)
         used = np.flatnonzero(bins[0])
+        counts, squares = bins[:, used]
         rest = max(rest, 0) + NOISE_FLOOR * readings * self.unit**2
-        return Spectrum(np.exp(first + BIN * used), *bins[:, used], rest, readings, constant)
+        return Spectrum(np.exp(first + BIN * used), counts, squares, rest, readings, constant)
 
     def covariance(self, batches: list[Directions]) -> tuple[Array, Array]:
         """The departures' mean square, and their mean posterior covariance."""
@@ -173,15 +183,19 @@ class Smoother(Stored):
         return replace(self, mean=mean, mean_root=V * np.sqrt(gains * self.variance)), occam
 
 
-def fit_smoother(curves: Curves, basis: Basis, profile: NoiseProfile | None = None) -> Smoother:
-    """Fit the smoothness, the noise, the ridge and the mean in turn."""
+def fit_smoother(
+    curves: Curves, basis: Basis, profile: NoiseProfile | None = None, noise: float | None = None
+) -> Smoother:
+    """Fit the smoothness, the `noise` variance unless given, the ridge and the mean in turn."""
     (level, unit), free = level_and_unit(curves), basis.roughness == 0
     projections, pooled = list(project(curves, basis, level, profile)), len(curves) >= POOLED_CURVES
     fit = Smoother(basis, level, unit, np.zeros(basis.size), np.zeros((basis.size, 0)), 0.01 * free)
     fit, occam = replace(fit, curves=len(curves), profile=profile), 0.0
+    if noise is not None:  # short curves say little about the ridge, so it must start well
+        fit = replace(fit, ridge=free * noise * free.sum() / unit**2)
     for last in (False, False, True):
         batches = [fit.directions(batch) for batch in projections]
-        lam, variance, evidence = fit.spectrum(batches).best()
+        lam, variance, evidence = fit.spectrum(batches).best(noise)
         fit = replace(fit, lam=lam, variance=variance, evidence=evidence + occam)
         if last:
             break
@@ -197,19 +211,22 @@ def fit_smoother(curves: Curves, basis: Basis, profile: NoiseProfile | None = No
     return fit
 
 
-def search_smoother(curves: Curves, bases: list[Basis], gain_a_curve: float = 0.0) -> Smoother:
+def search_smoother(
+    curves: Curves, bases: list[Basis], gain_a_curve: float = 0.0, noise: float | None = None
+) -> Smoother:
     """The best of `bases`, grown while that pays. Of many curves, a sample is fitted."""
     complete = not curves.is_ragged and (curves.counts == curves.grid.size).mean() > 0.95
     most = SEARCH_CURVES[0] if complete else max(SEARCH_CURVES[1], 3000 // curves.counts.mean())
     some = curves[:: int(-(-len(curves) // most))]
 
     def best_of(candidates: Iterable[Basis]) -> Smoother:
-        return max((fit_smoother(some, basis) for basis in candidates), key=lambda f: f.evidence)
+        fits = (fit_smoother(some, basis, noise=noise) for basis in candidates)
+        return max(fits, key=lambda fit: fit.evidence)
 
     best, steps = best_of(bases), 1
     first = best.basis
     while steps <= len(best.basis.larger):
-        grown = fit_smoother(some, best.basis.grown(steps))
+        grown = fit_smoother(some, best.basis.grown(steps), noise=noise)
         if grown.evidence > best.evidence + max(CLEAR_GAIN, gain_a_curve * len(some)):
             best, steps = grown, 1
         elif steps < 3 and 8 * grown.basis.size < np.median(some.counts):
@@ -226,7 +243,7 @@ def search_smoother(curves: Curves, bases: list[Basis], gain_a_curve: float = 0.
         )
         if not (profile := learn_profile(some, best.basis, best.level, fits, best.profile)):
             break
-        best = fit_smoother(some, best.basis, profile)
+        best = fit_smoother(some, best.basis, profile, noise)
     return best
 
 

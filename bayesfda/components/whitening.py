@@ -92,7 +92,8 @@ class Whitened:
         hessian = (gradients[0] - gradients[1:]) / steps[:, None]
         self.coordinates = np.zeros((4, theta.size))  # the offset, h, p and g
         self.centre, self.log_volume = np.zeros(self.size), 0.0
-        layout, maps, scales, start = [], [], [], 0
+        scales: list[tuple[float, ...]] = []
+        layout, maps, start = [], [], 0
         for size, smoothness in parts:
             span, start = slice(start, start + size), start + size
             lam = np.exp(-2 * log_taus[len(scales)]) if smoothness else 0.0

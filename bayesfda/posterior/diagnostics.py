@@ -15,6 +15,7 @@ MAX_PARETO_K = 0.7
 MIN_EFFICIENCY = 0.7
 MAX_EMULATOR_ERROR = 0.3
 MAX_ROUTE_ERROR = 0.1
+MARKOV_METHODS = ("nuts", "gibbs")
 
 
 def mixing(draws: Array, chains: int) -> tuple[float, float]:
@@ -32,8 +33,10 @@ def mixing(draws: Array, chains: int) -> tuple[float, float]:
 def checked[F: (Fit, Run)](fit: F) -> F:
     """The fit with its diagnostics complete. Each failure is a warning, and a note."""
     diagnostics: dict[str, Any] = dict(fit.diagnostics)
+    if fit.method in MARKOV_METHODS:
+        diagnostics |= _mixing_diagnostics(fit)
     if "diverging" in fit.statistics:
-        diagnostics |= _sampler_diagnostics(fit)
+        diagnostics["divergences"] = int(fit.statistics["diverging"].sum())
     problems = _problems(diagnostics, fit)
     for problem in problems:
         warn(problem, ConvergenceWarning)
@@ -41,30 +44,48 @@ def checked[F: (Fit, Run)](fit: F) -> F:
     return replace(fit, diagnostics=diagnostics)
 
 
-def _sampler_diagnostics(fit: Fit | Run) -> dict[str, Any]:
+def _mixing_diagnostics(fit: Fit | Run) -> dict[str, Any]:
     by_name = {name: mixing(draws, fit.chains) for name, draws in fit.scalars.items()}
     watched = [*by_name.values(), *(mixing(draws, fit.chains) for draws in fit.watched)]
     r_hat, ess = np.transpose(watched)
     return {
         "r_hat": float(np.fmax.reduce(r_hat)),
         "ess": float(np.fmin.reduce(ess)),
-        "divergences": int(fit.statistics["diverging"].sum()),
         "by_parameter": by_name,
     }
 
 
+def _ways_out(fit: Fit | Run) -> dict[str, str]:
+    """The advice that depends on which options the call has."""
+    if isinstance(fit, Fit):
+        return {
+            "diverged": "Raise target_accept towards 0.999, fix a term's smoothness with df=, or "
+            "drop terms that the data cannot tell apart.",
+            "disagree": "Raise draws and tune. If that does not help, look for two modes in "
+            "az.plot_trace_dist(post.idata).",
+            "stopped": ("Raise max_steps, or use" if fit.method == "advi" else "Use")
+            + ' method="nuts".',
+        }
+    has_nuts = fit.method in ("advi", "map")
+    return {
+        "diverged": "Raise target_accept towards 0.999, or lower k.",
+        "disagree": "Raise draws. If that does not help, look for two modes by passing the "
+        "result's idata to az.plot_trace_dist.",
+        "stopped": 'Use method="nuts".' if has_nuts else "Fit fewer components or coefficients.",
+    }
+
+
 def _problems(found: dict[str, Any], fit: Fit | Run) -> list[str]:
-    problems = []
+    problems, way_out = [], _ways_out(fit)
     if found.get("divergences"):
         problems.append(
             f"{found['divergences']} of {fit.count} transitions diverged, so the draws may be "
-            "biased. Raise target_accept towards 0.999, fix a term's smoothness with df=, or drop "
-            "terms that the data cannot tell apart."
+            f"biased. {way_out['diverged']}"
         )
     if not found.get("r_hat", 1) <= MAX_R_HAT:
         problems.append(
-            f"The chains disagree: R-hat is {found['r_hat']:.3f}, above {MAX_R_HAT}. Raise draws "
-            "and tune. If that does not help, look for two modes in az.plot_trace_dist(post.idata)."
+            f"The chains disagree: R-hat is {found['r_hat']:.3f}, above {MAX_R_HAT}. "
+            + way_out["disagree"]
         )
     if found.get("ess", np.inf) < MIN_ESS_A_CHAIN * fit.chains:
         problems.append(
@@ -72,8 +93,7 @@ def _problems(found: dict[str, Any], fit: Fit | Run) -> list[str]:
             "chain, so the ends of the bands are noisy. Raise draws."
         )
     if not found.get("converged", True):
-        way_out = "Raise max_steps, or use" if fit.method == "advi" else "Use"
-        problems.append(f'The {fit.method.upper()} fit has not converged. {way_out} method="nuts".')
+        problems.append(f"The {fit.method.upper()} fit has not converged. {way_out['stopped']}")
     if not found.get("settled", True):
         problems.append(
             "The residuals' covariance was still changing when its fit stopped. Remove terms that "

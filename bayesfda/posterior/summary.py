@@ -49,10 +49,10 @@ def summarise(fit: Fit | Run, prob: float, notes: list[str]) -> Summary:
 def _verdict(fit: Fit | Run) -> str:
     found, method = fit.diagnostics, fit.method.upper()
     if "r_hat" in found:
+        diverged = f", {found['divergences']} divergences" if "divergences" in found else ""
         return (
             f"{method}, {fit.chains} chains of {fit.count // fit.chains} draws: R-hat at most "
-            f"{found['r_hat']:.3f}, ESS at least {found['ess']:.0f}, "
-            f"{found['divergences']} divergences."
+            f"{found['r_hat']:.3f}, ESS at least {found['ess']:.0f}{diverged}."
         )
     if "pareto_k" in found:
         return f"{method}, {found['steps']} steps: Pareto k {found['pareto_k']:.2f}."

@@ -58,9 +58,8 @@ class ScoreTerm(Term):
         shared = label, curve, fit, n_components or fit.main_components, np.zeros(1)
         term: ScoreTerm = LinearScores(*shared, n_components is None)
         if smooth:
-            term = SmoothScores(
-                *shared, Basis.build("score", -REACH, REACH, BasisKind(), (k or 10,))
-            )
+            sizes = (10 if k is None else k,)
+            term = SmoothScores(*shared, Basis.build("score", -REACH, REACH, BasisKind(), sizes))
         some = curves[:: 1 + len(curves) // 10_000]
         return replace(term, centre=term.columns(term.scores(some)).mean(axis=0))
 
@@ -152,10 +151,8 @@ class SmoothScores(ScoreTerm):
     def effect(self, at: Mapping[str, Any], deriv: Mapping[str, int]) -> Effect:
         refuse_derivative("component", deriv)
         names, order = tuple(str(j + 1) for j in range(self.count)), deriv.get("score", 0)
-        codes, z = (
-            chosen_levels("component", names, at),
-            chosen_points("score", -REACH, REACH, at, 61),
-        )
+        codes = chosen_levels("component", names, at)
+        z = chosen_points("score", -REACH, REACH, at, 61)
         cells = mesh([codes, z])
 
         def compute(rows: Rows) -> Array:

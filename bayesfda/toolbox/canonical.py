@@ -220,8 +220,7 @@ def cca(
             if not ((r_hat > MAX_R_HAT) | (ess < MIN_ESS_A_CHAIN * chains)).any():
                 break
     scalars = {f"correlation[{pair}]": row for pair, row in enumerate(values.T, 1)}
-    # A Gibbs step cannot diverge. The entry marks the draws as chains, to be checked as such.
-    statistics = {"diverging": np.zeros((chains, draws), bool), "pairs": counts.reshape(chains, -1)}
+    statistics = {"pairs": counts.reshape(chains, -1)}
     run = checked(
         Run("gibbs", chains, options.count, int(rng.integers(2**63)), scalars, statistics)
     )

@@ -8,7 +8,6 @@ import numpy as np
 from bayesfda.arrays import Array
 from bayesfda.components.expansion import Expansion
 from bayesfda.components.pilot import learn_expansion
-from bayesfda.components.projection import project
 from bayesfda.data.curves import Curves
 from bayesfda.messages import check_whole
 from bayesfda.stored import Stored
@@ -80,7 +79,9 @@ class Reduction(Stored):
         loadings = shapes.functions * np.sqrt(shapes.variances[..., None] / len(shapes))
         pooled = np.linalg.qr(np.vstack(list(loadings)), mode="r")[None]
         mean, noise = shapes.mean.mean(axis=0)[None], np.median(shapes.noise)[None]
-        centre = Expansion.of_loadings(shapes.basis, shapes.level, mean, pooled, noise)
+        centre = Expansion.of_loadings(
+            shapes.basis, shapes.level, mean, pooled, noise, profile=shapes.profile
+        )
         whole = cls(centre.leading(shapes.rank), shapes, shapes.rank)
         if wanted is None:
             errors = whole.evidence(curves[:: 1 + len(curves) // 500]).covariances.mean(axis=0)
@@ -93,7 +94,7 @@ class Reduction(Stored):
         return np.sqrt(self.centre.variances[0, : self.size])
 
     def evidence(self, curves: Curves) -> Evidence:
-        batches = list(project(curves, self.centre.basis, self.centre.level))
+        batches = list(self.centre.batches(curves))
         is_uniform = len(batches) == 1 and len(batches[0].rows) == 1
         means = np.empty((len(curves), self.size))
         covariances = np.empty((1 if is_uniform else len(curves), self.size, self.size))

@@ -49,8 +49,8 @@ class PrincipalComponents(Result):
         fit, variances = self.expansion, self.expansion.variances.mean(axis=0)
         share = variances[: self.n_components].sum() / variances.sum()
         title = (
-            f"{self.n_components} principal components of {len(self.ids)} curves explain "
-            f"{share:.1%} of their variance. {fit.rank} were fitted, on {fit.basis.size} functions."
+            f"Principal components of {len(self.ids)} curves: {self.n_components} reported, with "
+            f"{share:.1%} of the variance; {fit.rank} fitted, on {fit.basis.size} functions."
         )
         pairs = listed(f"{j} and {j + 1}" for j in self.ties)
         tied = (
@@ -237,6 +237,9 @@ def fpca(
     2
     """
     check_choice("method", method, ("nuts", "advi", "pace"))
+    for name, value in (("tune", tune), ("target_accept", target_accept)):
+        if value is not None and method != "nuts":
+            raise ValueError(f"{name}= belongs to method='nuts', not {method!r}.")
     curves, rng, kind = as_curves(X), np.random.default_rng(seed), BasisKind(basis)
     check_identified(curves)
     span = span_of("t", *curves.domain, kind, period)
@@ -246,9 +249,8 @@ def fpca(
         functions = (pace_basis if method == "pace" else default_basis)(curves, kind, span, least)
     else:
         largest = 40 if method == "pace" and not curves.shares_grid else MAX_SIZE
-        functions = Basis.build(
-            "t", *span, kind, (check_whole("k", k, max(least + 2, 4), largest),)
-        )
+        size = check_whole("k", k, max(least + 2, 4), largest)
+        functions = Basis.build("t", *span, kind, (size,))
     with job(progress=progress):
         if method == "pace":
             expansion = fit_pace(curves, functions, least, PACE_DRAWS)

@@ -75,7 +75,8 @@ class Result(Stored, ABC):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.__repr__ = cls.__str__  # type: ignore[method-assign]  # or dataclass prints each array
+        # Otherwise dataclass writes a repr that prints every array.
+        cls.__repr__ = cls.__str__  # type: ignore[method-assign, assignment]
 
     def _repr_html_(self) -> str:
         return f"<b>{html.escape(type(self).__name__)}</b>{self.summary()._repr_html_()}"

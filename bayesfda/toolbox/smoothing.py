@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayesfda.arrays import Array
 from bayesfda.bases import Basis, BasisKind
+from bayesfda.components.pilot import learn_expansion
 from bayesfda.components.roughness import POOLED_CURVES, Smoother, search_smoother
 from bayesfda.components.whitening import Part, Whitened
 from bayesfda.data.curves import Curves
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 LADDER = (20, 40, 80, 160, 320, 640)
 ORDERS = (2, 3, 4)
+FEW_POINTS = 12  # a curve with fewer cannot tell its own roughness from noise
+SHARING_CURVES = 10  # with fewer, principal components absorb the noise
 MIXED_DRAWS = 64  # of the smoothness, over which a band's moments are averaged
 
 
@@ -45,7 +48,8 @@ class SmoothCurves(Result):
         penalty = "harmonic acceleration" if kind.penalty == "harmonic" else f"order {kind.order}"
         period = f", period {basis.high - basis.low:g}" if kind.periodic else ""
         return [
-            f"{len(self.ids)} curves smoothed by {basis.size} {functions}{period}; penalty: {penalty}.",
+            f"{len(self.ids)} curves smoothed by {basis.size} {functions}{period}; "
+            f"penalty: {penalty}.",
             *(self.smoother.profile.notes() if self.smoother.profile else []),
         ]
 
@@ -63,21 +67,25 @@ class SmoothCurves(Result):
         mean = B @ fit.mean + (0 if deriv else fit.level)
         sigmas = self.run.scalars["sigma"]
         lams = (sigmas / self.run.scalars["tau"]) ** 2 * _tau_unit(fit.basis)
-        some = np.argsort(lams)[
-            ((np.arange(MIXED_DRAWS) + 0.5) * lams.size / MIXED_DRAWS).astype(int)
-        ]
-        standard = np.log(lams[some]) - np.log(lams[some]).mean()
-        standard /= standard.std() + 1e-9
-        variance = np.mean(sigmas**2)
+        # Each group of draws with a like smoothness counts as its middle one.
+        count = min(MIXED_DRAWS, lams.size)
+        order, edges = np.argsort(lams), np.arange(count + 1) * lams.size // count
+        typical, shares = lams[order[(edges[:-1] + edges[1:]) // 2]], np.diff(edges) / lams.size
+        variances = np.add.reduceat(sigmas[order] ** 2, edges[:-1]) / lams.size
+        standard = np.log(typical) - shares @ np.log(typical)
+        standard /= np.sqrt(shares @ standard**2) + 1e-9
+        weights = np.array([shares, shares * standard, variances, shares * typical])
 
         def moments(rows: slice) -> tuple[Array, Array]:
             means, sds = np.empty((2, rows.stop - rows.start, times.size))
             for found in fit.batches(self.data[rows]):
-                gains, functions = found.gains(lams[some, None, None]), found.V.mT @ B.T
-                gain, drift = gains.mean(axis=0), np.tensordot(standard, gains, 1) / MIXED_DRAWS
-                shared = (found.V.mT * fit.precision) @ fit.mean_root * gain[..., None]
+                gains, functions = found.gains(typical[:, None, None]), found.V.mT @ B.T
+                gain, drift, spread, pull = np.tensordot(weights, gains, 1)
+                # The part of the mean's error that a curve's own readings do not correct.
+                shared = (found.V.mT * fit.ridge) @ fit.mean_root * gain[..., None]
+                shared += (found.V.mT * fit.basis.roughness) @ fit.mean_root * pull[..., None]
                 common = ((shared.mT @ functions) ** 2).sum(axis=1, keepdims=True)
-                common += variance * gain[:, None] @ functions**2
+                common += spread[:, None] @ functions**2
                 means[found.batch.rows] = (found.scores * gain[:, None]) @ functions + mean
                 moved = (found.scores * drift[:, None]) @ functions
                 sds[found.batch.rows] = np.sqrt(moved * moved + common)
@@ -94,7 +102,10 @@ class SmoothCurves(Result):
                 values[found.batch.rows] = (scores * gains + noise) @ found.V.mT[:, None] + shift
             return B @ values.mT + mean[:, None]
 
-        quantity = self._quantity({"curve": self.ids, "t": times}, compute, moments)
+        # A few curves leave sigma and tau loose, and their posterior far from normal.
+        is_normal = fit.curves >= POOLED_CURVES or self.method == "reml"
+        axes = {"curve": self.ids, "t": times}
+        quantity = self._quantity(axes, compute, moments if is_normal else None)
         return quantity.band(prob, simultaneous, draws)
 
     @cached_property
@@ -132,6 +143,45 @@ def _tau_unit(basis: Basis) -> float:
     return float((1 / basis.roughness[basis.roughness > 0]).sum()) or 1.0
 
 
+def _bases(
+    curves: Curves, basis: str, k: int | None, degree: int, order: int | None,
+    penalty: str | None, period: float | None,
+) -> list[Basis]:  # fmt: skip
+    """One for each order of penalty that is worth trying."""
+    penalty = penalty or ("harmonic" if basis == "fourier" and order is None else "difference")
+    if (longest := int(curves.counts.max())) < 2:
+        raise ValueError(
+            "Every curve of X has one reading, so nothing tells the curves from their noise. Check "
+            'that the id joins each curve\'s readings, or fit their mean by "value ~ s(t)".'
+        )
+    if order is None and penalty != "harmonic":
+        most = check_whole("degree", degree, 1, 7)
+        if len(curves) < SHARING_CURVES:  # leave readings to show the noise
+            most = min(most, max(longest // 2 - 1, 2))
+        orders = [own for own in ORDERS if own <= most] or [1]
+    else:
+        orders = [2 if order is None else order]
+    bases = []
+    for own in orders:
+        kind = BasisKind(basis, degree, penalty, own)
+        sizes = sizes_to_try(k, kind, LADDER, curves.grid.size)
+        bases.append(Basis.build("t", *span_of("t", *curves.domain, kind, period), kind, sizes))
+    free = int((bases[0].roughness == 0).sum())
+    if longest <= free and len(curves) < POOLED_CURVES:
+        raise ValueError(
+            f"The longest curve of X has {longest} readings, which leaves none to show the noise. "
+            f"Smoothing needs a curve with {free + 1}, or {POOLED_CURVES} curves to pool."
+        )
+    return bases
+
+
+def _shared_noise(curves: Curves) -> Array | None:
+    """For short curves, draws of the noise's sd: what their principal components leave over."""
+    if np.median(curves.counts) >= FEW_POINTS or (curves.counts > 1).sum() < SHARING_CURVES:
+        return None
+    return learn_expansion(curves[:: 1 + len(curves) // 2000]).noise
+
+
 def smooth(
     X: Curves,
     basis: str = "bspline",
@@ -145,6 +195,7 @@ def smooth(
     period: float | None = None,
     draws: int = 1000,
     chains: int = 4,
+    target_accept: float | None = None,
     progress: bool | None = None,
 ) -> SmoothCurves:
     """Smooth each curve: y_i(t) = mean(t) + f_i(t) + noise, with a roughness penalty on each f_i.
@@ -162,21 +213,17 @@ def smooth(
     -1.0
     """
     check_choice("method", method, ("nuts", "advi", "reml"))
-    curves, options, rng = as_curves(X), Options(method, draws, chains), np.random.default_rng(seed)
-    penalty = penalty or ("harmonic" if basis == "fourier" and order is None else "difference")
-    orders = [o for o in ORDERS if o <= check_whole("degree", degree, 1, 7)] or [1]
-    bases = []
-    for own in [order or 2] if order is not None or penalty == "harmonic" else orders:
-        kind = BasisKind(basis, degree, penalty, own)
-        sizes = sizes_to_try(k, kind, LADDER, curves.grid.size)
-        bases.append(Basis.build("t", *span_of("t", *curves.domain, kind, period), kind, sizes))
-    if curves.counts.max() < 3 and len(curves) < POOLED_CURVES:
-        raise ValueError("Smoothing needs a curve with 3 readings, or several curves to pool.")
+    curves, rng = as_curves(X), np.random.default_rng(seed)
+    options = Options(method, draws, chains, target_accept=target_accept)
+    bases = _bases(curves, basis, k, degree, order, penalty, period)
     with job(progress=progress):
-        fit = search_smoother(curves, bases)
+        shared = _shared_noise(curves)
+        noise = None if shared is None else float(np.median(shared)) ** 2
+        fit = search_smoother(curves, bases, noise=noise)
         if fit.curves < len(curves):
             fit = fit.with_mean(fit.batches(curves))[0]
         spectrum = fit.spectrum(fit.batches(curves))
+        spectrum = spectrum if noise is None else spectrum.given(noise)
         lam, variance, _ = spectrum.best()
         scale = np.log([np.sqrt(_tau_unit(fit.basis)), 1.0])
         logs = np.tile(0.5 * np.log([variance / lam, variance]), (options.count, 1))
@@ -188,6 +235,9 @@ def smooth(
             density.is_cheap = True
             points, run = sample(density, options, rng)
             logs = density.parameters(points)[1]
+    if shared is not None and method != "reml":  # noise cannot exceed the readings' own spread
+        errors = np.log(shared).std() * rng.standard_normal(len(logs))
+        logs[:, 1] = np.minimum(logs[:, 1] + errors, np.log(fit.unit))
     run.scalars.update(zip(("tau", "sigma"), np.exp(logs + scale).T, strict=True))
     fit = replace(fit, lam=lam, variance=variance)
     return SmoothCurves(checked(run), curves.samples, labels_of(curves), fit)
