@@ -25,14 +25,30 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from bayesfda.arrays import Array
-from bayesfda.data.curves import Curves
-from bayesfda.data.foreign import as_native
-from bayesfda.messages import AmbiguityWarning
+from bayesfda.data.curves import Curves, wide_columns
+from bayesfda.data.foreign import as_native, stacked
+from bayesfda.formula import parse_formula
+from bayesfda.messages import AmbiguityWarning, DataWarning, listed, warn
 from bayesfda.model import Model
 from bayesfda.posterior.posterior import Posterior
 from bayesfda.toolbox.fpca import fpca
 
 FEW_POINTS = 4  # fewer columns are too few for a curve, and are taken as scalars
+
+
+def _native(X: Any) -> Any:
+    is_split = isinstance(X, list) and X and all(isinstance(part, Curves) for part in X)
+    return stacked(X) if is_split else as_native(X)
+
+
+def _check_order(X: Any, y: Any) -> None:
+    """A Model would match these by label, so pairing them by position must not differ silently."""
+    labelled = isinstance(X, Curves) and X.matching != "position" and isinstance(y, pd.Series)
+    if labelled and not np.array_equal(X.ids, y.index) and X.ids.isin(y.index).any():
+        raise ValueError(
+            "scikit-learn pairs rows by position, but the index of y is not in the order of X.ids. "
+            "Pass y.loc[X.ids], or y.to_numpy() if the rows are in order already."
+        )
 
 
 class _OnCurves(BaseEstimator):  # type: ignore[misc]
@@ -45,7 +61,7 @@ class _OnCurves(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _curves(self, X: Any, reset: bool, **least: int) -> Curves:
-        if not isinstance(X := as_native(X), Curves):
+        if not isinstance(X := _native(X), Curves):
             values = validate_data(
                 self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan", **least
             )
@@ -65,10 +81,20 @@ class _Predictor(_OnCurves):
     draws: int
     chains: int
 
-    def _data(self, X: Any, reset: bool) -> dict[str, Any]:
-        if self.formula is not None and isinstance(table := as_native(X), pd.DataFrame):
-            validate_data(self, table, reset=reset, skip_check_array=True)
-            return {str(name): column.array for name, column in table.items()}
+    def _names_columns(self, table: pd.DataFrame) -> bool:
+        """If the formula has only an X that the table lacks, the whole table is that curve."""
+        if self.formula is None:
+            return False
+        if "~" in self.formula or "X" in table or wide_columns(table.columns, "X"):
+            return True
+        calls = parse_formula(f"y ~ {self.formula}")[1]
+        return {name for call in calls for name in call.columns} != {"X"}
+
+    def _data(self, X: Any, reset: bool, y: Any = None) -> dict[str, Any]:
+        _check_order(X := _native(X), y)
+        if isinstance(X, pd.DataFrame) and self._names_columns(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return {str(name): column.array for name, column in X.items()}
         curves = self._curves(X, reset, **({"ensure_min_samples": 3} if reset else {}))
         if self.formula is None and self.grid_.size < FEW_POINTS:
             return {f"x{j}": column for j, column in enumerate(curves.values.T)}
@@ -118,7 +144,7 @@ class FunctionalRegressor(RegressorMixin, _Predictor):  # type: ignore[misc]
         self.draws, self.chains, self.random_state = draws, chains, random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        data = self._data(X, reset=True)
+        data = self._data(X, reset=True, y=y)
         self._fit(data, _target(self, y, float), family=self.family)
         return self
 
@@ -152,11 +178,12 @@ class FunctionalClassifier(ClassifierMixin, _Predictor):  # type: ignore[misc]
         self.draws, self.chains, self.random_state = draws, chains, random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        data, y = self._data(X, reset=True), _target(self, y)
+        data, y = self._data(X, reset=True, y=y), _target(self, y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if self.classes_.size < 2:
             raise ValueError("y has one class, so there is nothing to tell apart.")
+        self.class_prior_ = np.bincount(codes) / codes.size
         self._fit(data, codes, family="bernoulli" if self.classes_.size == 2 else "categorical")
         return self
 
@@ -166,8 +193,12 @@ class FunctionalClassifier(ClassifierMixin, _Predictor):  # type: ignore[misc]
         return mean if mean.ndim == 2 else np.column_stack([1 - mean, mean])
 
     def predict(self, X: Any) -> Array:
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        chances = self.predict_proba(X)
+        if (unknown := np.isnan(chances).any(axis=1)).any():
+            rows = listed(np.flatnonzero(unknown))
+            warn(f"The rows {rows} miss values, so they get the commonest class.", DataWarning)
+            chances = np.where(unknown[:, None], self.class_prior_, chances)
+        return self.classes_[chances.argmax(axis=1)]
 
 
 def _target(estimator: _Predictor, y: Any, dtype: type | None = None) -> Array:
@@ -193,6 +224,7 @@ class FPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _OnCurves):  # typ
         self.method, self.random_state = method, random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        _check_order(X := _native(X), y)
         curves = self._curves(X, True, ensure_min_samples=3, ensure_min_features=2)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", AmbiguityWarning)  # tied scores serve as features

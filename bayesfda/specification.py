@@ -66,7 +66,8 @@ def specify(
 
     frame = Frame.read(data, columns, [name for call in calls for name in call.graphs])
     usable, notes = _usable_rows(frame, roles.get("weights"))
-    frame, kind = frame.take(usable) if notes else frame, Trainer
+    frame = frame.take(usable) if notes else frame
+    kind: Callable[..., Trainer] = Trainer
     if frame.is_curves(responses[0]) or len(responses) > 1:
         outcome = VaryingOutcome.of(responses, family_class, link, roles, frame, period)
         kind = VaryingTrainer

@@ -71,3 +71,17 @@ def test_the_curves_are_never_gathered(data, small_sample, monkeypatch, tmp_path
     for call in (model.to_pymc, model.kfold):
         with pytest.raises(ValueError, match="in memory"):
             call()
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf])
+def test_an_infinite_value_is_named_by_its_curve_and_row(data, small_sample, value):
+    broken = data.copy(deep=True)
+    broken["X"][403, 3] = value
+    with pytest.raises(ValueError, match="'X' is infinite at position 403"):
+        bf.Model("y ~ lf(X)", broken.chunk(row=100))
+
+
+def test_the_sample_is_fair_to_rows_that_alternate(data, small_sample):
+    paired = data.assign(y=("row", np.arange(900) % 2.0))
+    frame = bf.Model("y ~ lf(V)", paired.chunk(row=300).isel(row=slice(600))).fit("reml").frame
+    assert len(frame) < 310 and abs(frame.columns["y"].mean() - 0.5) < 3 * 0.5 / np.sqrt(300)

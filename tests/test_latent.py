@@ -7,6 +7,8 @@ import bayesfda as bf
 from bayesfda.engines.density import density_at
 from bayesfda.families import FAMILIES, Response
 from bayesfda.latent.quadrature import IntegratedLikelihood
+from bayesfda.likelihood import Likelihood
+from bayesfda.posterior.latent import LatentRows
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::bayesfda.ConvergenceWarning", "ignore::bayesfda.ExtrapolationWarning"
@@ -190,3 +192,27 @@ def test_pymc_with_every_score_gives_the_same_posterior():
 def test_methods_that_cannot_integrate_curves_say_so(hill):
     with pytest.raises(ValueError, match="latent=False"):
         bf.Model("y ~ lf(X)", hill.data).fit("gcv")
+
+
+def test_reconstructing_beyond_the_domain_warns(post):
+    with pytest.warns(bf.ExtrapolationWarning, match=r"asked for \[0.5, 2\]"):
+        post.reconstruct(at=[0.5, 2])
+
+
+def test_constant_readings_are_refused(hill):
+    X = bf.Curves.from_long(hill.data["X"].to_long().assign(value=3.0))
+    with pytest.raises(ValueError, match="Every reading of 'X' is 3"):
+        bf.Model("y ~ lf(X)", {"y": np.asarray(hill.data["y"]), "X": by_position(X)})
+
+
+def test_residuals_that_allow_for_the_curves_have_unit_spread():
+    sim = bf.simulate.sparse_fgam(300, "linear", seen=4, noise=2, seed=2)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 300)
+    data = {"y": np.asarray(sim.data["y"]), "X": by_position(sim.data["X"]), "w": weights}
+    post = bf.Model("y ~ lf(X)", data, weights="w").fit("reml", **QUICK)
+    response, psi = post.outcome.read(post.frame), post.fit.psi.mean(axis=1)
+    eta = post.residuals()["fitted"].values[None]
+    plain = Likelihood(post.family, response).signed_deviances(eta, psi)
+    rows = LatentRows(post._predictor, post.family, post.frame, response.offset)
+    scaled = plain / rows.inflation(response, eta, psi)
+    assert scaled.std() == pytest.approx(1, abs=3 / np.sqrt(2 * 300)) and plain.std() > 1.3

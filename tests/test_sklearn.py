@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import bayesfda as bf
+from bayesfda.data.foreign import stacked
 from bayesfda.messages import BayesfdaWarning
 from bayesfda.sklearn import FPCA, FunctionalClassifier, FunctionalRegressor
 
@@ -91,3 +92,42 @@ def test_objects_shaped_like_those_of_scikit_fda_are_curves(hill):
     expected = bf.fpca(bf.Curves(hill[0], grid), 1, "pace").eigenvalues()
     assert bf.fpca(X, 1, "pace").eigenvalues().equals(expected)
     assert bf.Model("y ~ lf(X)", {"y": hill[1], "X": X}).fit("reml").effect("lf(X)")["t"].max() == 2
+
+
+def test_curves_are_split_into_folds_as_their_matrix_is(hill):
+    X, grid = hill[0], np.linspace(0, 1, 30) ** 2
+    for make in (
+        lambda **given: FunctionalRegressor(**QUICK, **given),
+        lambda **given: make_pipeline(FPCA(3, **given), Ridge()),
+    ):
+        found = cross_val_score(make(), bf.Curves(X, grid), hill[1], cv=2, error_score="raise")
+        np.testing.assert_allclose(found, cross_val_score(make(grid=grid), X, hill[1], cv=2))
+
+
+def test_sparse_curves_are_split_and_never_paired_with_the_wrong_response():
+    data = bf.simulate.sparse_fgam(80, "linear", seen=6, noise=0.5, seed=1).data
+    X = bf.Curves.from_long(data["X"].to_long())
+    y, model = pd.Series(np.asarray(data["y"]), X.ids), FunctionalRegressor(**QUICK)
+    found = cross_val_score(model, X, y, cv=[(np.arange(60), np.arange(60, 80))])
+    assert found[0] == pytest.approx(model.fit(X[:60], y.iloc[:60]).score(X[60:], y.iloc[60:]))
+    for curves in (X, list(X)):
+        with pytest.raises(ValueError, match=r"y\.loc\[X\.ids\]"):
+            model.fit(curves, y.iloc[::-1])
+
+
+def test_listed_curves_on_different_grids_are_matched_by_t():
+    X = stacked([bf.Curves([1, 2], [0, 2]), bf.Curves([3, 4], [1, 2])])
+    np.testing.assert_array_equal(X.values, [[1, np.nan, 2], [np.nan, 3, 4]])
+
+
+def test_a_frame_of_unnamed_columns_is_the_formulas_curve(hill):
+    model, table = FunctionalRegressor("lf(X)", **QUICK), pd.DataFrame(hill[0]).add_prefix("x")
+    expected = model.fit(*hill).predict(hill[0])
+    np.testing.assert_allclose(model.fit(table, hill[1]).predict(table), expected)
+
+
+@pytest.mark.filterwarnings("ignore::bayesfda.DataWarning")
+def test_an_empty_curve_is_given_the_commonest_class(hill):
+    fitted = FunctionalClassifier(**QUICK).fit(hill[0], np.where(np.arange(150) % 5, "b", "a"))
+    with pytest.warns(bf.DataWarning, match="commonest class"):
+        assert fitted.predict(hill[0][:2] * [[1], [np.nan]])[1] == "b"

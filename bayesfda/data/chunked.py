@@ -10,6 +10,7 @@ import xarray as xr
 from bayesfda.arrays import Array
 from bayesfda.data.curves import Curves, Samples
 from bayesfda.data.frame import Factor, Frame
+from bayesfda.data.numbers import check_not_infinite
 
 SAMPLE_VALUES = 20_000_000  # of the curves, that are brought into memory
 
@@ -56,6 +57,8 @@ class Chunked:
             for a in arrays.values()
         ]
         loaded, ranges = dask.compute(data[others], lazy)
+        for name, (low, high) in zip(arrays, ranges, strict=True):
+            check_not_infinite(np.where(low <= high, np.maximum(-low, high), 0), repr(name))
         frame = Frame.read(loaded, others)
         seen = {
             name: np.where(low <= high, 0.0, np.nan)
@@ -86,10 +89,11 @@ class Chunked:
         return max(SAMPLE_VALUES // sum(array.shape[1] for array in self.arrays.values()), 100)
 
     def sample(self) -> Frame:
-        """Evenly spread rows, with the extreme curves and a row of each level of each factor."""
+        """Scattered rows, with the extreme curves and a row of each level of each factor."""
         count = len(self.scalars)
+        edges = np.linspace(0, count, min(count, self.most_rows) + 1).round().astype(int)
         rows = [
-            np.arange(0, count, -(-count // self.most_rows)),
+            np.random.default_rng(0).integers(edges[:-1], edges[1:]),  # a stride could alias
             np.flatnonzero(np.isin(self.positions, self.extremes)),
         ]
         factors = (

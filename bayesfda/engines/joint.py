@@ -161,7 +161,8 @@ def _shared(coefficients: dict[LatentBlock, Array], parts: list[slice]) -> tuple
     latent = next(iter(coefficients)).latent
 
     def effects(rows: slice) -> tuple[Array, Array]:
-        total, variance = 0.0, 0.0
+        total: Array | float = 0.0
+        variance: Array | float = 0.0
         for block, theta in coefficients.items():
             mean, sd = block.latent.varied_marginals(rows)
             curves = mean[:, :, None] + sd[:, :, None] * np.array([[-1], [1]])

@@ -118,7 +118,8 @@ def find_spread(blocks: Sequence[LatentBlock], rows: slice, probes: Array, skewe
 def _mixture(nodes: Array) -> Array:
     """By EM on the first coordinate. The mixture keeps the nodes' mean and covariance."""
     first = nodes[:, :1].astype(np.float32)
-    means = np.quantile(first, [0.1, 0.5, 0.9], axis=2).transpose(1, 0, 2).astype(np.float32)
+    start = np.quantile(first, [0.1, 0.5, 0.9], axis=2).transpose(1, 0, 2)
+    means: Array = start.astype(np.float32)
     weights, variances = np.ones_like(means), np.full_like(means, 0.3)
     for _ in range(MIXTURE_STEPS):
         widths = variances + LEAST_VARIANCE

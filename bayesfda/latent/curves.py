@@ -46,7 +46,7 @@ class LatentCurves:
         return mean[:, 0], root[:, 0]
 
     def normal(self, rows: Rows) -> tuple[Array, Array]:
-        """The mean (rows, points), and functions with standard normal scores (rows, rank, points)."""
+        """The mean (rows, points), and functions (rows, rank, points) with N(0, 1) scores."""
         (mean, root), (centre, functions) = self._at_mode, self._on_grid
         return centre[0] + mean[rows] @ functions[0], root[rows].mT @ functions[0]
 
@@ -89,7 +89,7 @@ class LatentCurves:
 
 @cache
 def normal_nodes(count: int, size: int) -> Array:
-    """Scrambled Sobol points, shuffled, with exactly the mean and covariance of a standard normal."""
+    """Scrambled Sobol points, shuffled, with exactly a standard normal's mean and covariance."""
     from scipy.stats.qmc import Sobol
 
     rng = np.random.default_rng(0)

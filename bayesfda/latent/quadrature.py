@@ -1,9 +1,9 @@
 """A family's likelihood, with the uncertainty of each row's predictor integrated out.
 
 Given a curve's readings, its row's predictors are taken as eta + C e, with e standard normal. For
-a Gaussian response e may be a mixture of normals too, and the integral is closed. For one predictor it is a trapezoid rule in the hyperbolic
-sine of e, placed by a normal `site` that stands in for the row's likelihood. Several predictors
-have broad likelihoods, and use fixed nodes.
+a Gaussian response e may be a mixture of normals too, and the integral is closed. For one
+predictor it is a trapezoid rule in the hyperbolic sine of e, placed by a normal `site` that stands
+in for the row's likelihood. Several predictors have broad likelihoods, and use fixed nodes.
 """
 
 from functools import cache
@@ -294,7 +294,7 @@ def _several_predictors(
     d_eta: Array,
     d_psi: Array,
 ) -> None:
-    e, (count, factors, rows) = matrix(table, NODES), C.shape
+    e, (count, _, rows) = matrix(table, NODES), C.shape
     nodes, shares = np.empty((count, len(e) * rows)), np.full((len(e), rows), -np.log(len(e)))
     for j in range(count):
         moved = e @ C[j]

@@ -12,10 +12,10 @@ from bayesfda.blocks import Block
 from bayesfda.data.frame import Frame
 from bayesfda.families import Family, Response
 from bayesfda.fit import BlockFit
-from bayesfda.latent.block import POOL, LatentBlock, choose_probes, find_spread
+from bayesfda.latent.block import POOL, SPREAD_POOL, LatentBlock, choose_probes, find_spread
 from bayesfda.latent.quadrature import IntegratedLikelihood
 from bayesfda.likelihood import Likelihood
-from bayesfda.messages import listed
+from bayesfda.messages import ExtrapolationWarning, listed, warn
 from bayesfda.posterior.bands import Quantity
 from bayesfda.posterior.predictor import Predictor
 from bayesfda.runtime import chunks
@@ -73,6 +73,17 @@ class LatentRows:
 
         return compute
 
+    def inflation(self, response: Response, eta: Array, psi: Array) -> Array:
+        """How many times wider each row's residual is for its curve's uncertainty."""
+        if not self.blocks:
+            return np.ones(len(self.frame))
+        theta, variance = self._coefficients[:, 0].mean(axis=1), np.empty(len(self.frame))
+        for rows in chunks(len(variance), 50):
+            columns = np.concatenate([b.samples(rows, SPREAD_POOL) for b in self.blocks], axis=2)
+            variance[rows] = (columns @ theta).var(axis=1)
+        curvature = Likelihood(self.family, response).curvature(eta, psi, 0).clipped()
+        return np.sqrt(1 + curvature.eta_eta[0, 0] * variance)
+
     def _weights(self, rows: slice, response: Response) -> Array:
         """How well each of a curve's draws explains its row's response: shape (rows, POOL)."""
         fit, count = self.predictor.fit, self.family.predictors
@@ -103,7 +114,15 @@ class LatentRows:
                 "The model has no latent curves. Use latent=True in lf or af, or bf.fpca."
             )  # fmt: skip
         first, fit = found[name or names.pop()], self.predictor.fit
-        latent = replace(first, grid=times(*first.grid[[0, -1]]), deriv=0)
+        low, high = first.grid[[0, -1]]
+        latent = replace(first, grid=times(low, high), deriv=0)
+        start, end, margin = latent.grid.min(), latent.grid.max(), 0.05 * (high - low)
+        if start < low - margin or end > high + margin:
+            warn(
+                f"{first.name!r} was fitted on t in [{low:g}, {high:g}], and is asked for "
+                f"[{start:g}, {end:g}]. The curves are continued as straight lines.",
+                ExtrapolationWarning,
+            )
 
         def parts(rows: slice) -> tuple[Array, Array, Array]:
             """Draws of each curve, their weights, and the shifts that what they share allows."""

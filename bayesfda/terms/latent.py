@@ -29,6 +29,10 @@ def infer_curves(name: str, curves: Curves, deriv: int) -> tuple[CurveReader, La
     """The reader is for curves that are later given as exact."""
     if deriv > 2:
         raise ValueError(f"A latent curve has derivatives up to 2, but deriv is {deriv}.")
+    if np.ptp(values := curves.observations()[2]) == 0:
+        raise ValueError(
+            f"Every reading of {name!r} is {values[0]:g}, so it can explain nothing. Drop the term."
+        )
     expansion = learn_expansion(curves, DRAWS, name, with_mode=True)
     grid = np.linspace(*curves.domain, np.clip(2 * expansion.basis.size + 1, *GRID_POINTS))
     mean = expansion.basis(grid) @ expansion.mean[0] + expansion.level
