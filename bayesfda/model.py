@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from bayesfda.chunked_search import IN_MEMORY, ChunkedTrainer
 from bayesfda.engines.fast import sample_fast
 from bayesfda.engines.fields.draw import sample_field_prior, sample_fields
 from bayesfda.engines.fields.layout import Layout
@@ -30,9 +29,10 @@ from bayesfda.posterior.posterior import Posterior
 from bayesfda.posterior.varying import posterior_of
 from bayesfda.responses.outcome import VaryingOutcome
 from bayesfda.runtime import job
-from bayesfda.search import Trainer
-from bayesfda.specification import fixed_priors, specify
 from bayesfda.terms.base import Term
+from bayesfda.training.chunked import IN_MEMORY, ChunkedTrainer
+from bayesfda.training.search import Trainer
+from bayesfda.training.specification import fixed_priors, specify
 
 if TYPE_CHECKING:
     from bayesfda.engines.pymc_engine import PymcEngine

@@ -3,6 +3,7 @@
 Kernels inline these: after editing this file, delete the package's __pycache__ folders.
 """
 
+from math import prod
 from typing import Any
 
 import numba
@@ -68,7 +69,7 @@ class Packet:
 
     def put(self, slot: int, values: Any, dtype: type = np.float64) -> None:
         array = self._alive[slot] = np.ascontiguousarray(values, dtype=dtype)
-        self.table[slot] = array.ctypes.data, len(array), np.prod(array.shape[1:], dtype=int)
+        self.table[slot] = array.ctypes.data, len(array), prod(array.shape[1:])
 
 
 @numba.njit(forceinline=True)

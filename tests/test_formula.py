@@ -50,7 +50,7 @@ def test_labels(formula, labels):
         ("y ~ sitee", "Did you mean 'site'"),
         ("y ~ log(z)", "not finite"),
         ("y ~ s(y)", "also a predictor"),
-        ("y + w ~ z", "one variable"),
+        ("y:w ~ z", "one variable"),
         ("y ~ " + "*".join("abcdefghijklmnopqrstuvw"), "too deeply"),
         ("y ~ " + "(" * 500 + "w" + ")" * 500, "too deeply"),
     ],

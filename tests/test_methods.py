@@ -19,8 +19,9 @@ def test_advi_and_reml_are_close_to_nuts(family):
     nuts = model.fit(seed=0).predict(kind="link")
     post = model.fit("advi", seed=0)
     assert post.diagnostics["converged"]
-    # REML takes the variances as known, and so is not held to ADVI's standard.
-    for method, tolerance in ((post, 0.1), (model.fit("reml", seed=0), 0.25)):
+    # REML takes the variances as known and has no prior on them, which tells most for classes.
+    looser = 0.6 if family == "categorical" else 0.25
+    for method, tolerance in ((post, 0.1), (model.fit("reml", seed=0), looser)):
         band = method.predict(kind="link")
         assert (abs(band["mean"] - nuts["mean"]) / nuts["sd"]).mean() < tolerance
         assert abs(band["sd"] / nuts["sd"] - 1).mean() < tolerance

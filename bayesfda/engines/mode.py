@@ -109,10 +109,12 @@ def find_mode(problem: Problem, criterion: Criterion = POSTERIOR, near: Mode | N
     log_lam = 2 * (log_sigma - np.log(medians))
     if near is not None:
         log_lam, log_sigma = near.log_lam, near.log_sigma
+    same_response = near is not None and near.problem.response is problem.response
     if problem.collapsed:
         start = Mode(System(problem, exact_quadratic(problem)), log_lam, log_sigma, -np.inf)
-        return _choose_scales(start, criterion, scan=True)
-    if near is not None and near.problem.response is problem.response:
+        is_refit = same_response and near is not None and near.problem.design is problem.design
+        return _choose_scales(start, criterion, scan=not is_refit)
+    if near is not None and same_response:
         problem.separated = near.problem.separated
     else:
         problem.separated = _is_separated(problem)

@@ -28,7 +28,7 @@ class Predictors(NamedTuple):
 
 def check_priors(problem: Problem, priors: Mapping[str, Any], others: list[str]) -> None:
     positive = [problem.scale_names[k] for k in problem.free]
-    positive += [dispersion.name for dispersion in problem.family.dispersions]
+    positive += problem.family.parameters(problem.family.psi_mean)
     known = [
         *problem.intercepts(np.zeros(problem.size)),
         *problem.named_coefficients,

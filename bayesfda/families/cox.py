@@ -12,6 +12,7 @@ from bayesfda.blocks import DiagonalPrior
 from bayesfda.families.base import WEAK_TAU_LOG_SD, Distribution, Family, Response
 from bayesfda.families.links import LINKS
 from bayesfda.families.special import exp, log
+from bayesfda.native import kernel as compiled
 
 BASELINE_SIZE = 10
 STEPS = 40
@@ -155,24 +156,12 @@ class Cox(Family):
 
     def mean(self, eta: Array, psi: Array) -> Array:
         """The expected lifetime, counted up to the last observed time."""
-        risk = super().mean(eta, psi)
-        alive, total = np.ones_like(risk), np.zeros_like(risk)
-        for width, hazard in zip(np.diff(self.breaks), self.hazards(psi), strict=True):
-            rate = np.maximum(risk * hazard, 1e-300)
-            dying = alive * -np.expm1(-width * rate)
-            total += dying / rate
-            alive -= dying
-        return total
+        risk = np.ascontiguousarray(super().mean(eta, psi))
+        return _expected_lives(risk, np.ascontiguousarray(self.hazards(psi)), np.diff(self.breaks))
 
     def sample(self, eta: Array, psi: Array, given: Response, rng: np.random.Generator) -> Array:
         remaining = rng.exponential(size=eta[0].shape) / np.maximum(super().mean(eta, psi), 1e-100)
-        widths = np.append(np.diff(self.breaks)[:-1], np.inf)
-        lifetime = np.zeros_like(remaining)
-        for width, hazard in zip(widths, np.maximum(self.hazards(psi), 1e-100), strict=True):
-            lived = np.clip(remaining / hazard, 0, width)
-            lifetime += lived
-            remaining -= lived * hazard
-        return lifetime
+        return _lifetimes(remaining, np.maximum(self.hazards(psi), 1e-100), self.breaks)
 
     def resample(
         self, eta: Array, psi: Array, data: Response, rng: np.random.Generator
@@ -236,3 +225,36 @@ def _steps(deaths: Array, end: float) -> tuple[Array, Array]:
 def _step_of(breaks: Array, times: Array) -> Array:
     """Steps are open on the left, and the last has no end."""
     return np.clip(np.searchsorted(breaks, times * (1 - 1e-11)) - 1, 0, breaks.size - 2)
+
+
+@compiled
+def _expected_lives(risk: Array, hazards: Array, widths: Array) -> Array:
+    """risk is (rows, draws), and hazards (steps, draws)."""
+    total, alive = np.zeros(risk.shape), np.empty(risk.shape[1])
+    for row in range(len(risk)):
+        alive[:] = 1.0
+        own, lived = risk[row], total[row]
+        for step in range(len(widths)):
+            hazard, width = hazards[step], widths[step]
+            for s in range(len(alive)):
+                mass = min(width * own[s] * hazard[s], 600.0)
+                left = exp(-mass)
+                share = 1 - mass / 2 if mass < 1e-5 else (1 - left) / mass
+                lived[s] += alive[s] * width * share
+                alive[s] *= left if alive[s] > 1e-30 else 0.0
+    return total
+
+
+@compiled
+def _lifetimes(masses: Array, hazards: Array, breaks: Array) -> Array:
+    """The times at which each draw's cumulative hazard reaches `masses` (rows, draws)."""
+    times, before = np.empty(masses.shape), np.zeros(len(hazards))
+    for s in range(masses.shape[1]):
+        for step in range(1, len(before)):
+            before[step] = before[step - 1] + hazards[step - 1, s] * (
+                breaks[step] - breaks[step - 1]
+            )
+        for row in range(len(masses)):
+            step = max(np.searchsorted(before, masses[row, s]) - 1, 0)
+            times[row, s] = breaks[step] + (masses[row, s] - before[step]) / hazards[step, s]
+    return times

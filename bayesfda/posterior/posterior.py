@@ -311,6 +311,9 @@ class Posterior:
         mean = replace(self._predictor, fit=self.fit.mean()).on(self.frame, response.offset)
         eta = np.hstack([mean(rows)[..., 0] for rows in chunks(len(self.frame), 4096)])
         deviance = Likelihood(self.family, response).signed_deviances(eta, psi)
+        if any(term.is_latent for term in self.terms):
+            latent = LatentRows(self._predictor, self.family, self.frame, response.offset)
+            deviance /= latent.inflation(response, eta, psi)
         variables = {"fitted": ("obs", eta[0]), "deviance": ("obs", deviance)}
         return xr.Dataset(variables, {"obs": self.frame.index})
 

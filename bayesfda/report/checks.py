@@ -98,7 +98,7 @@ def _simulate(post: "Posterior", observed: xr.DataArray) -> tuple[xr.DataArray, 
     most = int(np.clip(MAX_SIMULATED // (each * post.fit.count), LEAST_ROWS, MOST_ROWS))
     rows = np.sort(np.random.default_rng(0).permutation(count)[:most])
     if not is_ragged:
-        data = None if rows.size == count else post.frame.take(rows)
+        data = None if rows.size == post.rows else post.frame.take(rows)
         return observed.isel(obs=rows), _replicates(post, data, **options), rows
     owners, rows = pd.factorize(observed["obs"].values)[0], rows[evenly(rows.size, MOST_RAGGED)]
     readings, parts = [], []

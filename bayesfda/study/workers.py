@@ -32,9 +32,10 @@ def local(workers: int, plan: Plan, tasks: Iterable[Task]) -> Results:
         yield from pool(delayed(run_replicate)(plan.only(task.scenario), task) for task in tasks)
     except (BrokenProcessPool, PicklingError) as error:
         if "Terminated" not in type(error).__name__:
+            cause = str(error.__cause__ or error).strip('"\n').splitlines()[-1]
             raise ValueError(
-                "The scenarios or methods cannot be sent to the workers. Define them in the script "
-                "or in an importable module, with no open files or locks, or use workers=1."
+                f"The scenarios or methods cannot be sent to the workers: {cause}. Define "
+                "them in an importable module, with no open files or locks, or use workers=1."
             ) from error
         raise WorkerDied from error
 

@@ -16,8 +16,8 @@ from bayesfda.engines.problem import Problem
 from bayesfda.fit import Fit
 from bayesfda.outcome import Outcome
 from bayesfda.runtime import job
-from bayesfda.search import Trainer
 from bayesfda.terms.base import Term
+from bayesfda.training.search import Trainer
 
 IN_MEMORY = "This needs the curves in memory: call .compute() on the data, or on some of its rows."
 

@@ -17,9 +17,9 @@ from bayesfda.responses.block import VaryingBlock
 from bayesfda.responses.covariance import CurveCovariance, Residuals
 from bayesfda.responses.outcome import VaryingOutcome
 from bayesfda.responses.sites import Sites
-from bayesfda.search import Trainer
 from bayesfda.terms.base import Term
 from bayesfda.terms.varying import RandomCurves
+from bayesfda.training.search import Trainer
 
 PROBES = 12  # draws that stand for the coefficients' uncertainty in the covariance
 SETTLED = 0.02

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from bayesfda.arrays import Array
-from bayesfda.chunked_search import ChunkedTrainer
 from bayesfda.data.chunked import Chunked, chunked_curves
 from bayesfda.data.frame import Frame, Variable
 from bayesfda.formula import Call, parse_formula, parse_variable
@@ -17,11 +16,12 @@ from bayesfda.messages import DataWarning, check_between, warn
 from bayesfda.outcome import Outcome, find_family
 from bayesfda.responses.outcome import VaryingOutcome
 from bayesfda.runtime import job
-from bayesfda.search import Trainer
 from bayesfda.terms import check_call, learn_terms, sizes_along_t
 from bayesfda.terms.base import Term
 from bayesfda.terms.varying import vary
-from bayesfda.varying_search import VaryingTrainer
+from bayesfda.training.chunked import ChunkedTrainer
+from bayesfda.training.search import Trainer
+from bayesfda.training.varying import VaryingTrainer
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,11 @@ def specify(
     columns = list(dict.fromkeys([*columns, *(variable.column for variable in roles.values())]))
 
     lazy = chunked_curves(data, columns, columns[0]) if may_chunk and len(responses) == 1 else {}
-    if lazy and family_class.conjugate and not any(c.function in ("gp", "car") for c in calls):
+    if (
+        lazy
+        and family_class.conjugate
+        and not any(c.function in ("gp", "car", "fpc") for c in calls)
+    ):
         chunked = Chunked.read(data, columns, lazy)
         usable, notes = _usable_rows(chunked.scalars, roles.get("weights"))
         chunked = chunked.keeping(usable) if notes else chunked

@@ -1,0 +1,1 @@
+"""From a formula and data to terms of the right size, and the mode that an engine starts from."""
