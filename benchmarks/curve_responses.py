@@ -136,27 +136,31 @@ def canadian(_):
 
 
 def speed(_):
-    data, times = simulate(300, 200, "smooth", 0), []
+    data = simulate(300, 200, "smooth", 0)
+    with in_r("speed", **scalar_tables([data])) as (output, _):
+        peers = {line.split(",")[0]: float(line.split(",")[1]) for line in output.splitlines()}
+    print(peers)
+    for draws in (1000, 350):
+        beside(peers, data, draws)
+
+
+def beside(peers, data, draws):
+    times = []
     for _ in range(4):
         start = time.perf_counter()
-        post = bf.Model(FORMULA, data).fit(seed=1)
+        post = bf.Model(FORMULA, data).fit(seed=1, draws=draws)
         times.append(time.perf_counter() - start)
     curves = [
         post.effect(z, at=[0.1, 0.4, 0.8], draws=True)["draws"].values for z in ("z1", "z2", "z3")
     ]
     ess = min(
-        post.diagnostics["ess"], *(mixing(d, 4)[1] for d in np.dstack(curves).reshape(4000, -1).T)
+        post.diagnostics["ess"], *(mixing(d, 4)[1] for d in np.dstack(curves).reshape(4 * draws, -1).T)
     )
-    print(f"ours: {min(times):.2f} s, smallest ESS {ess:.0f}")
-    with in_r("speed", **scalar_tables([data])) as (output, _):
-        for name, seconds, _ in (line.split(",") for line in output.splitlines()):
-            # The Gibbs sampler is credited with one effective draw an iteration.
-            ratio = (
-                ess * float(seconds) / min(times)
-                if "iteration" in name
-                else min(times) / float(seconds)
-            )
-            print(f"{name}: {float(seconds):.3f} s, ratio {ratio:.2f}")
+    print(f"ours with {draws} draws a chain: {min(times):.2f} s, smallest ESS {ess:.0f}")
+    for name, seconds in peers.items():
+        # The Gibbs sampler is credited with one effective draw an iteration.
+        ratio = ess * seconds / min(times) if "iteration" in name else min(times) / seconds
+        print(f"  {name}: ratio {ratio:.3f}")
 
 
 def memory(_):

@@ -51,12 +51,12 @@ class Quantity:
                 f"The draws would be {size:,.0f} numbers; the limit is {MAX_DRAWN:,}. Ask for "
                 "fewer rows or points, or fit with fewer draws."
             )
-        parts, result = self._parts(self.count), np.empty(0)
+        first, *others = self._parts(self.count)
         with job(progress=None):
-            for rows, values in zip(parts, in_parallel(self.compute, parts, "Draws"), strict=True):
-                if not rows.start:
-                    result = np.empty((self.rows, *values.shape[1:]), values.dtype)
-                result[rows] = values
+            start = self.compute(first)
+            result = np.empty((self.rows, *start.shape[1:]), start.dtype)
+            result[first] = start
+            for_each(lambda rows: result.__setitem__(rows, self.compute(rows)), others, "Draws")
         values = np.moveaxis(np.reshape(result, (*self.shape, self.chains, -1)), (-2, -1), (0, 1))
         sample = {"chain": np.arange(self.chains), "draw": np.arange(values.shape[1])}
         return xr.DataArray(values, coords=list((sample | self.coords).items()))
