@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from bayesfda.toolbox.registration import register
     from bayesfda.toolbox.smoothing import smooth
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AmbiguityWarning",
     "ConvergenceWarning",

@@ -10,29 +10,37 @@ from numpy.typing import ArrayLike
 from scipy.interpolate import BSpline
 
 from bayesfda.arrays import Array
-from bayesfda.messages import check_choice, check_whole
+from bayesfda.messages import check_between, check_choice, check_whole
 from bayesfda.stored import Stored
 
 MAX_SIZE = 1000
 CROWDED = 0.2  # knots are uneven if 90% of the values lie in less than this share of the range
+# A penalty between first and second differences leaves more room for a narrow feature that the data
+# barely show. Bands then cover better, and the error is no larger.
+LENIENT = 0.75
 PENALTIES = ("difference", "derivative", "harmonic")
 _legendre = cache(np.polynomial.legendre.leggauss)
 
 
 @dataclass(frozen=True)
 class BasisKind(Stored):
-    """A kind of basis and penalty. `degree` is the spline's, `order` the penalty's."""
+    """A kind of basis and penalty. `degree` is the spline's, `order` the penalty's.
+
+    The penalty's eigenvalues are raised to `power`.
+    """
 
     basis: str = "bspline"
     degree: int = 3
     penalty: str = "difference"
     order: int = 2
+    power: float = 1.0
 
     def __post_init__(self) -> None:
         check_choice("basis", self.basis, ("bspline", "cyclic", "fourier"))
         check_choice("penalty (whose order is set by order=)", self.penalty, PENALTIES)
         if self.penalty == "harmonic" and self.basis != "fourier":
             raise ValueError('penalty="harmonic" needs basis="fourier".')
+        check_between("power", self.power, 0.25, 2)
         check_whole("degree", self.degree, 1, 7)
         check_whole("order", self.order, 1, min(self.degree + (self.penalty == "difference"), 4))
 
@@ -73,7 +81,9 @@ class Basis(Stored):
     ) -> "Basis":  # fmt: skip
         size = check_whole("k", sizes[0], kind.smallest, MAX_SIZE)
         rotation, roughness = _diagonalise(kind, size, None if spacing is None else tuple(spacing))
-        return cls(axis, float(low), float(high), kind, rotation, roughness, sizes[1:], spacing)
+        return cls(
+            axis, float(low), float(high), kind, rotation, roughness**kind.power, sizes[1:], spacing
+        )
 
     def grown(self, steps: int = 1) -> "Basis":
         sizes = self.larger[steps - 1 :]

@@ -154,7 +154,8 @@ def beside(peers, data, draws):
         post.effect(z, at=[0.1, 0.4, 0.8], draws=True)["draws"].values for z in ("z1", "z2", "z3")
     ]
     ess = min(
-        post.diagnostics["ess"], *(mixing(d, 4)[1] for d in np.dstack(curves).reshape(4 * draws, -1).T)
+        post.diagnostics["ess"],
+        *(mixing(d, 4)[1] for d in np.dstack(curves).reshape(4 * draws, -1).T),
     )
     print(f"ours with {draws} draws a chain: {min(times):.2f} s, smallest ESS {ess:.0f}")
     for name, seconds in peers.items():

@@ -15,6 +15,7 @@ from joblib import Parallel, delayed
 import bayesfda as bf
 from bayesfda.engines.density import density_at
 from bayesfda.posterior.diagnostics import mixing
+from bayesfda.runtime import job
 
 SHORT = {"draws": 250, "chains": 2, "progress": False}
 
@@ -129,7 +130,8 @@ def scale(_):
         post.predict()
         seconds, density = time.perf_counter() - start, density_at(model._joint)
         start = time.process_time()
-        density(np.zeros((200, density.size)))
+        with job(cores=1):
+            density(np.zeros((200, density.size)))
         gradient = (time.process_time() - start) / 200
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(

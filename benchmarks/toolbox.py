@@ -139,7 +139,7 @@ def pymc(_):
     import nutpie
 
     cd4 = bf.Curves.from_long(bf.datasets.cd4(), t="month", value="count")
-    bf.fpca(cd4[:50], seed=0, draws=50)
+    bf.fpca(cd4[:50], seed=0)
     for name, X in {"CD4": cd4, "100 dense": simulate(100, 50, 0.5, 1)[0]}.items():
         start = time.perf_counter()
         fit = bf.fpca(X, seed=1).expansion

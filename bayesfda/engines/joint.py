@@ -53,8 +53,17 @@ class JointProblem(Problem):
 
     @property
     def is_proper(self) -> bool:
-        """Huge effects, once the curves have blurred them, still fit such outcomes fairly well."""
-        return self.family.can_separate
+        """Huge effects, once the curves have blurred them, can still fit fairly well."""
+        return True
+
+    @property
+    def spreads(self) -> Array:
+        """A latent column may barely vary, so it takes its scale from its block's widest."""
+        spreads = super().spreads.copy()
+        for block in latent_blocks(self.design):
+            span = self.design.spans[block]
+            spreads[span] = spreads[span].max() / 4
+        return spreads
 
     def _spread(self, values: Array) -> Array:
         own = values[self.latent_places] * np.exp(self.stretch @ values[: self.size])

@@ -242,9 +242,14 @@ class Problem:
         return np.reshape(rows, (len(rows), 2))
 
     @property
+    def spreads(self) -> Array:
+        """The variance of each column, as far as a wide prior on it goes."""
+        return self.variances
+
+    @property
     def wide_precision(self) -> Array:
         """A wide proper prior for the coefficients of theta that have a flat one."""
-        spread = np.where(self.kept == 0, 1 / 4, self.variances[self.kept])
+        spread = np.where(self.kept == 0, 1 / 4, self.spreads[self.kept])
         precision = (
             np.isin(self.kept, self.unpenalised) * spread / (WIDE_SD * self.family.unit) ** 2
         )

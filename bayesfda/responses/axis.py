@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bayesfda.arrays import Array
-from bayesfda.bases import Basis, BasisKind
+from bayesfda.bases import LENIENT, Basis, BasisKind
 from bayesfda.data.numbers import as_numbers
 from bayesfda.messages import ExtrapolationWarning, listed, warn
 from bayesfda.stored import Stored
@@ -80,7 +80,9 @@ class TimeAxis(Axis):
 
     def _basis(self, sizes: tuple[int, ...]) -> Basis:
         low, high = self.grid[0], self.grid[0] + self.period if self.period else self.grid[-1]
-        return Basis.build("t", low, high, BasisKind("cyclic" if self.period else "bspline"), sizes)
+        return Basis.build(
+            "t", low, high, BasisKind("cyclic" if self.period else "bspline", power=LENIENT), sizes
+        )
 
     @property
     def _sizes(self) -> tuple[int, ...]:

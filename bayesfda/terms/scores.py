@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesfda.arrays import Array, Rows, mesh
-from bayesfda.bases import Basis, BasisKind
+from bayesfda.bases import LENIENT, Basis, BasisKind
 from bayesfda.blocks import Block, DenseBlock, DiagonalPrior
 from bayesfda.components.expansion import Expansion
 from bayesfda.components.pace import MAX_RANK, fit_pace, pace_basis
@@ -59,7 +59,9 @@ class ScoreTerm(Term):
         term: ScoreTerm = LinearScores(*shared, n_components is None)
         if smooth:
             sizes = (10 if k is None else k,)
-            term = SmoothScores(*shared, Basis.build("score", -REACH, REACH, BasisKind(), sizes))
+            term = SmoothScores(
+                *shared, Basis.build("score", -REACH, REACH, BasisKind(power=LENIENT), sizes)
+            )
         some = curves[:: 1 + len(curves) // 10_000]
         return replace(term, centre=term.columns(term.scores(some)).mean(axis=0))
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayesfda.arrays import Array
-from bayesfda.bases import Basis, uneven_spacing
+from bayesfda.bases import LENIENT, Basis, uneven_spacing
 from bayesfda.data.frame import Frame, Variable
 from bayesfda.messages import check_between
 from bayesfda.runtime import chunks
@@ -50,11 +50,17 @@ class Smooth(SplineTerm):
         order: Any = 2,
         basis: Any = "bspline",
         period: Any = None,
+        power: Any = None,
     ) -> "Smooth":
         count = len(variables)
         if count not in LADDERS or len(set(variables)) < count:
             raise ValueError("A smooth takes one to three different variables.")
-        kinds = kinds_of(count, basis=basis, degree=degree, penalty=penalty, order=order)
+        if power is None:
+            is_default = (count, k, df, penalty, order) == (1, None, None, "difference", 2)
+            power = LENIENT if is_default else 1.0
+        kinds = kinds_of(
+            count, basis=basis, degree=degree, penalty=penalty, order=order, power=power
+        )
         inputs = tuple(frame.numbers(variable) for variable in variables)
         options = (kinds, per_margin("k", k, count), per_margin("period", period, count))
         margins = []
