@@ -143,7 +143,7 @@ class CurveCovariance(Stored):
             count += part.members * len(part.gram)
         if fitted.groups is not None:
             means, unknown = fitted.groups
-            # One group fewer is a weak prior against variances of zero, whose bands would not cover.
+            # One group fewer is a weak prior against variances of zero, which would not cover.
             total = _inner_sum(means.mT, means.mT) + unknown.sum(axis=0)
             shared = self._tapered(total, max(len(means) - 1, 3))
         noise = self.noise if readings is None else max(squares / readings, NOISE_FLOOR)
