@@ -38,6 +38,7 @@ class JointProblem(Problem):
     stretch: Array = field(kw_only=True)
 
     collapsed = False
+    tolerance = 0.02  # its steps converge slowly, and the samplers need no more
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -251,7 +251,7 @@ def _iterate(problem: Problem, fixed: Array, log_lam: Array, choose: Callable[..
             mode = replace(mode, log_lam=log_lam + share * (mode.log_lam - log_lam))
         log_lam, edf = mode.log_lam, mode.edf
         values, gain = _improve(mode, values)
-        if step >= 3 and gain < 1e-3:
+        if step >= 3 and gain < problem.tolerance:
             return mode
     return replace(mode, converged=False)
 

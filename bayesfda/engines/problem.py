@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -61,6 +61,8 @@ class Problem:
     penalties: Array = field(init=False)  # (scales, theta)
     fixed: Array = field(init=False)  # the part of the prior precision that no tau scales
     separated: bool = field(init=False, default=False)
+
+    tolerance: ClassVar[float] = 1e-3  # the gain in log density at which a search for the mode ends
 
     def __post_init__(self) -> None:
         centre = self.family.centre

@@ -96,9 +96,9 @@ class Quantity:
             scales = [
                 1 / np.maximum(side, 0.5 * sd + 1e-300) for side in (upper - mean, mean - lower)
             ]
-            return np.fmax.reduce(
-                np.fmax(deviation * scales[0], deviation * -scales[1]), axis=(0, 1)
-            )
+            below = deviation * -scales[1]
+            deviation *= scales[0]
+            return np.fmax(*(np.fmax.reduce(side, axis=(0, 1)) for side in (deviation, below)))
 
         with job(progress=None):
             for_each(summarise, self._parts(MOMENT_COST) if self.moments else parts, "Bands")
