@@ -216,3 +216,10 @@ def test_residuals_that_allow_for_the_curves_have_unit_spread():
     rows = LatentRows(post._predictor, post.family, post.frame, response.offset)
     scaled = plain / rows.inflation(response, eta, psi)
     assert scaled.std() == pytest.approx(1, abs=3 / np.sqrt(2 * 300)) and plain.std() > 1.3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_mode_is_not_stranded_where_sigma_is_near_zero(seed):
+    sim = bf.simulate.sparse_fgam(400, "hill", seen=4, noise=2, test=0, seed=seed)
+    sigma = bf.Model("y ~ af(X)", sim.data).fit("reml", seed=0).summary().loc["sigma", "mean"]
+    assert 0.5 < sigma / (sim.mean.std() / 2) < 2

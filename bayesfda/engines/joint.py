@@ -38,7 +38,8 @@ class JointProblem(Problem):
     stretch: Array = field(kw_only=True)
 
     collapsed = False
-    tolerance = 0.02  # its steps converge slowly, and the samplers need no more
+    # The likelihood is level where the variance is near zero, so a long step would strand it.
+    longest_step = 0.25
 
     def __post_init__(self) -> None:
         super().__post_init__()

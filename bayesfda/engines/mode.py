@@ -251,7 +251,7 @@ def _iterate(problem: Problem, fixed: Array, log_lam: Array, choose: Callable[..
             mode = replace(mode, log_lam=log_lam + share * (mode.log_lam - log_lam))
         log_lam, edf = mode.log_lam, mode.edf
         values, gain = _improve(mode, values)
-        if step >= 3 and gain < problem.tolerance:
+        if step >= 3 and gain < 1e-3:
             return mode
     return replace(mode, converged=False)
 
@@ -266,7 +266,7 @@ def _improve(mode: Mode, values: Array) -> tuple[Array, float]:
         return logp + np.sum(tilt * point[problem.psi]) - 0.5 * precision @ point**2
 
     before, step = objective(values), mode.system.mean(mode.log_lam) - values
-    step /= max(1.0, np.abs(step[problem.psi]).max(initial=0) / 2)
+    step /= max(1.0, np.abs(step[problem.psi]).max(initial=0) / problem.longest_step)
     with np.errstate(all="ignore"):
         for _ in range(30):
             if (gain := objective(values + step) - before) >= 0:

@@ -62,7 +62,7 @@ class Problem:
     fixed: Array = field(init=False)  # the part of the prior precision that no tau scales
     separated: bool = field(init=False, default=False)
 
-    tolerance: ClassVar[float] = 1e-3  # the gain in log density at which a search for the mode ends
+    longest_step: ClassVar[float] = 2.0  # in psi, on the way to the mode
 
     def __post_init__(self) -> None:
         centre = self.family.centre
