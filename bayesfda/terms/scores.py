@@ -26,6 +26,8 @@ from bayesfda.terms.base import (
 )
 
 REACH = 3.0  # a smooth spans this many sds of its score on each side, and then goes straight on
+MAX_LEAKS = 30
+TIED_ANGLE = np.pi**2 / 48  # the variance of an angle that is uniform within 45 degrees
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +61,8 @@ class ScoreTerm(Term):
         term: ScoreTerm = LinearScores(*shared, n_components is None)
         if smooth:
             sizes = (10 if k is None else k,)
-            term = SmoothScores(
-                *shared, Basis.build("score", -REACH, REACH, BasisKind(power=LENIENT), sizes)
-            )
+            basis = Basis.build("score", -REACH, REACH, BasisKind(power=LENIENT), sizes)
+            term = SmoothScores(*shared, basis, *_leaks(term.variances, basis, len(curves)))
         some = curves[:: 1 + len(curves) // 10_000]
         return replace(term, centre=term.columns(term.scores(some)).mean(axis=0))
 
@@ -125,14 +126,31 @@ class LinearScores(ScoreTerm):
         return Effect({"t": t}, [DenseBlock(self.label, self.prior, lambda rows: values[rows])])
 
 
+def _leaks(variances: Array, basis: Basis, curves: int) -> tuple[Array, Array]:
+    """The largest leaks: their (j, k, basis function), and their prior variances over tau**2."""
+    own, other = variances[:, None], variances
+    product = own * other
+    angles = product / np.maximum(curves * (own - other) ** 2, product / TIED_ANGLE)
+    np.fill_diagonal(angles, 0)
+    sizes = (angles * other)[:, :, None] / np.where(basis.roughness > 0, basis.roughness, np.inf)
+    largest = np.argsort(-sizes, axis=None)[: min(MAX_LEAKS, np.count_nonzero(sizes))]
+    return np.array(np.unravel_index(largest, sizes.shape)), sizes.ravel()[largest]
+
+
 @dataclass(frozen=True, eq=False)
 class SmoothScores(ScoreTerm):
     """The sum of f_j(score_j / its sd): the functional additive model.
 
     The f_j share one tau for their slopes and one for their bends, times the sd of the score.
+
+    Estimated eigenfunctions are turned from the true ones by small angles a_jk, of variance
+    nu_j nu_k / (n (nu_j - nu_k)**2). So score k leaks into f_j, which adds a_jk score_k f_j'. Those
+    products have columns too, with the prior that the bends' implies. `effect` leaves them out.
     """
 
     basis: Basis
+    leaks: Array
+    leak_variances: Array
 
     is_additive = True
 
@@ -144,11 +162,15 @@ class SmoothScores(ScoreTerm):
     def prior(self) -> DiagonalPrior:
         roughness = self.basis.roughness[1:]
         penalties = np.kron(1 / self.variances, np.array([roughness == 0, roughness]))
-        return DiagonalPrior(penalties, ("slope", "bend"))
+        leaks = np.outer([0, 1], 1 / self.leak_variances)
+        return DiagonalPrior(np.hstack([penalties, leaks]), ("slope", "bend"))
 
     def columns(self, scores: Array) -> Array:
         standard = scores / np.sqrt(self.variances)
-        return self.basis(standard.ravel())[:, 1:].reshape(len(scores), -1)
+        values = self.basis(standard.ravel())[:, 1:].reshape(len(scores), -1)
+        slopes = self.basis(standard.ravel(), 1).reshape(*scores.shape, -1)
+        j, k, function = self.leaks
+        return np.hstack([values, standard[:, k] * slopes[:, j, function]])
 
     def effect(self, at: Mapping[str, Any], deriv: Mapping[str, int]) -> Effect:
         refuse_derivative("component", deriv)
@@ -160,10 +182,11 @@ class SmoothScores(ScoreTerm):
         def compute(rows: Rows) -> Array:
             own = np.repeat(cells[rows, :1] == np.arange(self.count), self.basis.size - 1, axis=1)
             values = np.tile(self.basis(cells[rows, 1], order)[:, 1:], self.count)
-            return own * (values - (0 if order else self.centre))
+            values -= 0 if order else self.centre[: values.shape[1]]
+            return np.pad(own * values, ((0, 0), (0, self.leak_variances.size)))
 
         axes = {"component": np.array(names)[codes], "score": z}
         return Effect(axes, [DenseBlock(self.label, self.prior, compute)])
 
     def curved(self) -> Array:
-        return np.tile(self.basis.roughness[1:] > 0, self.count)
+        return self.prior.penalties[1] > 0
