@@ -254,3 +254,18 @@ def test_a_response_with_an_axis(files, command, monkeypatch, formula, file, axi
     text = re.sub("<.*?>", "", Path("report.html").read_text(encoding="utf-8"))
     assert maths in text
     assert all(int(share) >= 88 for share in re.findall(r"and (\d+)% of the values", text))
+
+
+def test_predict_reads_a_file_that_a_spreadsheet_saved_again(files, command, unreported):
+    days = np.arange(60) * 3
+    files = files.assign(
+        start=pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D"), lot=["007", "012"] * 30
+    )
+    files.to_csv("dates.csv", index=False)
+    files.assign(start=days + 45292, lot=[7, 12] * 30).to_csv("serials.csv", index=False)
+    files.assign(start=days).to_csv("days.csv", index=False)
+    command(f'fit "y ~ start + factor(lot)" dates.csv --out a {QUICK}')
+    assert command("predict a serials.csv") == command("predict a dates.csv")
+    assert "'start' holds numbers, but held dates" in command("predict a days.csv", status=1)
+    command(f'fit "y ~ start" serials.csv --out b {QUICK}')
+    assert "'start' holds dates, but held numbers" in command("predict b dates.csv", status=1)

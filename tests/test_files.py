@@ -1,5 +1,7 @@
 """Files as people save them give the clean file's data, or an error that names the cause."""
 
+import re
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -8,7 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesfda as bf
-from bayesfda.files import formats
+from bayesfda.files import limits
 from bayesfda.files.reading import read
 
 FORMULA = "y ~ lf(X) + age + site"
@@ -65,6 +67,8 @@ FORMS = {
     "bom": lambda t: "\ufeff" + csv(t, quoting=1),
     "old line ends": lambda t: csv(t).replace("\n", "\r"),
     "titles": lambda t: 'Our study, 2024\n\n"Two\nlines"\n,,,\n' + csv(t),
+    "titles with a quote": lambda t: '\nProbe at 5" depth\r\r' + csv(t),
+    "units on a curve": lambda t: re.sub(r"(X_[\d.]+)", r"\1 (mg)", csv(t)),
     "empty rows": lambda t: csv(t).replace("\n", "\n\n,,\n  \n"),
     "headers": lambda t: csv(t.rename(columns=lambda c: f" {c.swapcase().replace('_', ' ')} ")),
     "accents and units": lambda t: csv(t).replace("age", "Âge (years)").replace("ü", "u\u0308", 1),
@@ -217,7 +221,7 @@ def test_a_code_for_missing_values(saved):
     assert_clean(read(saved(csv(WIDE, na_rep="-999.0")), FORMULA, missing=["-999"]))
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
 def test_other_encodings_must_be_named(saved, encoding):
     with pytest.raises(ValueError, match=r"not utf-8 text.*encoding="):
         read(saved(WIDE, encoding), FORMULA)
@@ -263,7 +267,7 @@ def test_limits(saved, tmp_path, monkeypatch):
     book.save(tmp_path / "far.xlsx")
     WIDE.to_parquet(tmp_path / "a.parquet")
     WIDE.to_xarray().to_netcdf(tmp_path / "a.nc")
-    monkeypatch.setattr(formats, "MAX_CELLS", 10)
+    monkeypatch.setattr(limits, "MAX_CELLS", 10)
     for path in [saved(WIDE), *(tmp_path / name for name in ("far.xlsx", "a.parquet", "a.nc"))]:
         with pytest.raises(ValueError, match="cells, and the limit is"):
             read(path, "y ~ age")
@@ -277,3 +281,92 @@ def test_graphs(saved):
     assert read(data, "y ~ car(region, W)", graph=matrix)["W"].loc["b"].tolist() == [1, 0, 1]
     with pytest.raises(ValueError, match="graph="):
         read(data, "y ~ car(region, W)")
+
+
+def test_a_graph_keeps_its_leading_zeros_and_its_first_pair(saved):
+    data = saved("y,region\n1,01\n2,02\n3,10\n")
+    for header in ("from,to\n", ""):
+        pairs = saved(f"{header}01,02\n02,10\n", name="pairs.csv")
+        assert read(data, "y ~ car(region, W)", graph=pairs)["W"] == [["01", "02"], ["02", "10"]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y,g\n1,poor\n2,good\n4,good\n3,average\n",
+        "g,y\npartial,1\npartial,2\nnone,4\ntotal,3\n",
+        "id,y,g,note\na,1,x,\nb,2,x,\nc,4,x,\nd,3,z,total\n",
+        "station,y,g\nND,1,x\nNE,2,x\nMN,4,x\nSD,3,z\n",
+    ],
+)
+def test_a_last_row_of_data_is_not_taken_for_totals(saved, text):
+    assert list(read(saved(text), "y ~ g")["y"]) == [1, 2, 4, 3]
+
+
+@pytest.mark.parametrize("footer", ["Mean,2.33,4\nSD,1.53,1\n", ",7,12\n", "Total,7,\nn,3,3\n"])
+def test_statistics_under_a_table_are_not_data(saved, footer):
+    with pytest.warns(bf.DataWarning, match="line 5"):
+        data = read(saved(f"leaf,y,w\na,1,3\nb,2,4\nc,4,5\n{footer}"), "y ~ w")
+    assert list(data["w"]) == [3, 4, 5]
+
+
+@pytest.mark.parametrize("name", ["id", "PatientID", "leaf"])
+@pytest.mark.parametrize(
+    "ids", [["010", "007", "120", "003"], ["1.10", "1.20", "2.10", "3.5"], ["1E3", "2E1", "5", "6"]]
+)
+def test_ids_stay_as_they_are_written(saved, name, ids):
+    data = read(saved(LONG.assign(id=np.repeat(ids, 4)).rename(columns={"id": name})), FORMULA)
+    assert list(data["X"].ids) == list(data["y"].index) == ids
+    assert_array_equal(data["X"].values, VALUES)
+
+
+def test_genotypes_are_kept_apart_among_other_labels(saved):
+    assert read(saved("g,y\nAA,1\nAa,2\naa,3\nuntyped,4\n"), "y ~ g")["g"].nunique() == 4
+
+
+@pytest.mark.parametrize("heading", ["X_0_5", "X.0.5", "X0.5"])
+def test_a_curve_does_not_lose_a_column_that_is_spelt_another_way(saved, heading):
+    with pytest.raises(ValueError, match=f"'{heading}' look like points of 'X'"):
+        read(saved(WIDE.rename(columns={"X_0.5": heading})), FORMULA)
+
+
+def test_headings_with_a_bare_point_or_with_thousands(saved):
+    assert_clean(read(saved(WIDE.rename(columns={"X_0.5": "X_.5"}).assign(X2_1=1)), FORMULA))
+    wide = WIDE.set_axis([*SCALARS, "900", "950", "1,000", "1,050"], axis=1)
+    assert_clean(read(saved(wide), FORMULA), [900, 950, 1000, 1050])
+
+
+def test_commas_in_titles_do_not_choose_the_separator(saved):
+    path = saved("Study A, 2024\nSite B, Bern\ny;w\n1,5;1\n2,5;2\n")
+    assert list(read(path, "y ~ w")["y"]) == [1.5, 2.5]
+
+
+def test_short_years_clocks_and_amounts_to_date(saved):
+    text = "sales to date,born,at\n20000,31/01/55,9:00 AM\n30000,13 Feb 60,1:30 pm\n"
+    data = read(saved(text + "40000,14/02/2071,12:00 AM\n"))
+    assert list(data["sales to date"]) == [20000, 30000, 40000]
+    assert list(data["born"].dt.year) == [1955, 1960, 2071]
+    assert list(data["at"] / pd.Timedelta(hours=1)) == [9, 13.5, 0]
+
+
+@pytest.mark.parametrize("name", ["id", "leaf"])
+def test_scalars_that_a_long_file_repeats_count_once(saved, name):
+    path = saved(LONG[LONG.t < 1].rename(columns={"id": name}))
+    with pytest.warns(bf.DataWarning, match="count once"):
+        assert list(read(path, "y ~ age")["age"]) == list(SCALARS.age)
+    assert len(read(path, "y ~ age", layout="wide")["age"]) == 8
+
+
+def test_a_few_readings_an_id_are_rows_and_say_so(saved):
+    with pytest.warns(bf.DataWarning, match=r"'id' repeats. Add re\(id\)"):
+        assert len(read(saved(LONG[LONG.t < 1]), "X ~ site")["X"]) == 8
+
+
+def test_a_binary_curve_that_seldom_changes_is_a_curve(saved):
+    path = saved(LONG.assign(X=[0, 1, 1, 1] + [0] * 12))
+    assert read(path, "X ~ site", layout="long")["X"].values.shape == (4, 4)
+
+
+def test_text_with_nul_characters_is_refused(saved):
+    with pytest.raises(ValueError, match="not utf-8 text"):
+        read(saved("y,w\n12,34\n", "utf-16-le"), "y ~ w")

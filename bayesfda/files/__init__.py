@@ -1,1 +1,1 @@
-"""Users' files: cells (`formats`, `table`), their values (`values`), and variables (`reading`)."""
+"""Users' files: `formats` opens one as a Table, and `reading` finds the variables in it."""

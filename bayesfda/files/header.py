@@ -8,17 +8,27 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesfda.files.values import MISSING, MISSING_NUMBER, TIME, fold, is_number
-from bayesfda.messages import listed
+from bayesfda.files.cells import MISSING, MISSING_NUMBER, TIME, fold, is_number
+from bayesfda.messages import DataWarning, listed, warn
 
+HEAD_ROWS = 100  # the header is among these
+ID_WORDS = (
+    "id", "curve", "subject", "subj", "patient", "participant", "person", "individual", "child",
+    "animal", "sample", "specimen", "station", "unit", "name",
+)  # fmt: skip
 MAX_NAME = 200  # a longer cell is prose, and is not searched for a t
-_NUMBER = r"[-+\u2212]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?"
+_ID = re.compile(rf"(?:{'|'.join(ID_WORDS)}) ?(?:id|no|nr|number|code|name)?|.* id")
+_NUMBER = r"[-+\u2212]?(?:\d+(?:[.,]\d+)?|(?<=_)\.\d+)(?:e[-+]?\d+)?"
 _UNIT = r"\s*[(\[][^()\[\]\d][^()\[\]]*[)\]]$"
 _NAME_AND_T = re.compile(
     r"(?P<name>.*?)(?P<joint>|[_ .:@]| [-=] |=| ?[(\[])"
     rf"(?:(?P<time>{TIME})|(?P<number>{_NUMBER})(?P<unit> ?[^\W\d_]{{1,3}})?)[)\]]?",
     re.IGNORECASE,
 )
+
+
+def _name_and_t(heading: str) -> re.Match[str] | None:
+    return _NAME_AND_T.fullmatch(heading) or _NAME_AND_T.fullmatch(re.sub(_UNIT, "", heading))
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,16 @@ class Wide:
 @dataclass(frozen=True)
 class Header:
     names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, names: Sequence[str], width: int) -> "Header":
+        return cls((*names, *[""] * (width - len(names))))
+
+    @cached_property
+    def ids(self) -> list[int]:
+        """The columns that are named like an id."""
+        spaced = (re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", name) for name in self.names)
+        return [i for i, name in enumerate(spaced) if _ID.fullmatch(fold(name))]
 
     @cached_property
     def folded(self) -> list[str]:
@@ -61,7 +81,7 @@ class Header:
         """Every run of columns that share a name and differ in t, the longest first."""
         groups: dict[tuple[str, str, str], dict[int, re.Match[str]]] = defaultdict(dict)
         for position, name in enumerate(self.names):
-            if len(name) <= MAX_NAME and (match := _NAME_AND_T.fullmatch(name)):
+            if len(name) <= MAX_NAME and (match := _name_and_t(name)):
                 joint, unit = match["joint"].replace(" ", "_"), fold(match["unit"] or "")
                 groups[fold(match["name"]), joint, unit][position] = match
         units = Counter(key[:2] for key in groups)
@@ -87,6 +107,12 @@ class Header:
             if others & set(own.values()):  # X_1 and x_1 are two curves
                 return Wide(name, wide.is_plain, own)
         return wide
+
+    def strays(self, wide: Wide) -> list[int]:
+        """Columns that look like points of the curve but are not among its own: X_0_5, or X.1."""
+        form = re.compile(rf"{re.escape(wide.name)}(?:{_NUMBER}|[_ .]+-?\d+(?:[_.,]\d+)?)")
+        others = (i for i in range(len(self.names)) if i not in wide.times)
+        return [i for i in others if wide.name and form.fullmatch(self.names[i])]
 
     def has(self, name: str) -> bool:
         return bool(self.matches(name) or self.wide(name))
@@ -125,7 +151,16 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> tuple[i
     return position, best[0]
 
 
-def is_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+def first_of_body(head: list[list[str]], header: int) -> int:
+    below = [index for index in range(header + 1, len(head)) if any(head[index])]
+    if below and _is_units(head[below[0]], [head[index] for index in below[1:]]):
+        units = listed(map(repr, filter(None, head[below[0]])), most=3)
+        warn(f"The row of units under the header ({units}) is left out.", DataWarning)
+        return below[0] + 1
+    return header + 1
+
+
+def _is_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Whether the row under the header gives units: it has words where the others have numbers."""
     if any(map(is_number, row)):
         return False

@@ -5,16 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bayesfda.files.header import Header
+from bayesfda.files.cells import TIME, is_number, text_of
 from bayesfda.files.settings import Needs, Settings
 from bayesfda.files.table import Table
-from bayesfda.files.values import TIME, is_number, text_of
 from bayesfda.messages import DataWarning, listed, suggestion, warn
 
-ID_WORDS = (
-    "id", "curve", "subject", "subj", "patient", "participant", "person", "individual", "child",
-    "animal", "sample", "specimen", "station", "unit", "name",
-)  # fmt: skip
 T_WORDS = (
     "t", "time", "times", "timestamp", "timepoint", "date", "datetime", "datum", "second",
     "seconds", "minute", "minutes", "hour", "hours", "day", "days", "week", "weeks", "month",
@@ -29,11 +24,6 @@ class Layout:
     is_long: bool
     id: int | None
     t: int | None = None
-
-
-def id_columns(header: Header) -> list[int]:
-    """The columns that are named like an id."""
-    return [i for i, name in enumerate(header.folded) if name in ID_WORDS or name.endswith(" id")]
 
 
 def _is_named_t(table: Table, position: int) -> bool:
@@ -80,7 +70,7 @@ def _named(table: Table, given: str | None, usual: str | None, key: str) -> int 
 def _row_labels(table: Table, id: int | None) -> int | None:
     if id is not None:
         return id
-    named = sorted(id_columns(table.header), key=lambda i: table.header.folded[i] != "id")
+    named = sorted(table.header.ids, key=lambda i: table.header.folded[i] != "id")
     return next((i for i in named if table.cells[i].notna().all()), None)
 
 
@@ -88,25 +78,49 @@ def _unmarked(table: Table, id: int | None, plain: dict[str, int], needs: Needs)
     """A table of single columns is long if it has an id and a t of which the formula is silent."""
     cells, names, used = table.cells, table.header.names, set(plain.values())
     wide = Layout(False, _row_labels(table, id))
-    ids = id_columns(table.header) if id is None else [id]
-    ids = [i for i in ids if 2 <= cells[i].nunique() <= len(cells) / LEAST_READINGS]
-    if not ids or (not needs.names and any(found.is_plain for found in table.header.wides)):
+    if not needs.names and any(found.is_plain for found in table.header.wides):
+        return wide
+    clocks = [i for i in cells if _is_named_t(table, i) and i not in used]
+    ids = table.header.ids if id is None else [id]
+    ids = [i for i in ids if 2 <= cells[i].nunique() < cells[i].count()]
+    if not used.intersection(ids) and needs.responses:
+        for owner in ids or _owners(table, clocks, used):
+            is_repeated = cells[owner].nunique() <= len(cells) / 2 and cells[owner].notna().all()
+            if is_repeated and not any(share_varying(cells[i], cells[owner]) for i in used):
+                warn(
+                    f"The rows of each {names[owner]!r} repeat the same values, so they count "
+                    'once. To count each row, use layout="wide".',
+                    DataWarning,
+                )
+                return Layout(True, owner)
+    if not ids:
         return wide
     id = max(ids, key=lambda i: cells[i].nunique())
     times = [i for i in cells if _is_named_t(table, i) and share_varying(cells[i], cells[id]) > 0.5]
     if not times or used & {id, *times}:
         return wide
     varying = {name for name, i in plain.items() if share_varying(cells[i], cells[id]) > 0.5}
-    if not (varying <= set(needs.responses) or varying <= set(needs.either)):
-        return wide
-    t = _infer_t(table, id, plain)
+    could_be_curves = varying <= set(needs.responses) or varying <= set(needs.either)
+    is_long = could_be_curves and cells[id].nunique() <= len(cells) / LEAST_READINGS
+    t = _infer_t(table, id, plain) if is_long else None
     if needs.names:
         warn(
-            f"The rows are read as one curve for each {names[id]!r}, over {names[t]!r}. To take "
-            'each row on its own, use layout="wide".',
+            f"Each row is taken on its own, though {names[id]!r} repeats. Add re({names[id]}), or "
+            'use layout="long" for one curve an id, or layout="wide" if the rows are independent.'
+            if t is None
+            else f"The rows are read as one curve for each {names[id]!r}, over {names[t]!r}. To "
+            'take each row on its own, use layout="wide".',
             DataWarning,
         )
-    return Layout(True, id, t)
+    return Layout(True, id, t) if is_long else wide
+
+
+def _owners(table: Table, clocks: list[int], used: set[int]) -> list[int]:
+    """Columns that are not named like an id, but tell the rows apart together with a t."""
+    cells = table.cells
+    shared = [t for t in clocks if 2 <= cells[t].nunique() <= len(cells) / 2]
+    pool = [] if table.header.wides else [i for i in cells if i not in {*used, *clocks}]
+    return [i for i in pool if any(not cells.duplicated([i, t]).any() for t in shared)]
 
 
 def _infer_id(table: Table, plain: dict[str, int], needs: Needs) -> int:
@@ -114,7 +128,7 @@ def _infer_id(table: Table, plain: dict[str, int], needs: Needs) -> int:
     cells, header = table.cells, table.header
     measured = {i for name, i in plain.items() if name not in needs.labels}
     pool = [i for i in cells if i not in measured and 0 < cells[i].nunique() < len(cells)]
-    named = [i for i in id_columns(header) if i in pool]
+    named = [i for i in header.ids if i in pool]
     if len(named) == 1:
         return named[0]
     pool = named or [i for i in pool if header.names[i] and not _is_named_t(table, i)]

@@ -13,12 +13,13 @@ import pandas as pd
 
 from bayesfda.data.curves import Curves
 from bayesfda.data.numbers import as_numbers
+from bayesfda.files.cells import text_of
 from bayesfda.files.formats import open_table
-from bayesfda.files.header import Wide
+from bayesfda.files.header import Header, Wide
 from bayesfda.files.layout import find_layout, share_varying
 from bayesfda.files.settings import Needs, Settings
 from bayesfda.files.table import Table
-from bayesfda.files.values import text_of
+from bayesfda.files.values import numbered_dates
 from bayesfda.messages import DataWarning, listed, suggestion, warn
 
 UNNAMED_CURVE = "X"
@@ -104,11 +105,11 @@ def _variables(table: Table, needs: Needs, given: Settings, usual: Settings) -> 
     sources = _sources(table, needs)
     plain = {name: source for name, source in sources.items() if isinstance(source, int)}
     layout = find_layout(table, plain if needs.names else {}, needs, given, usual)
-    ids = None if layout.id is None else values.read(table.column(layout.id), as_labels=True)
+    ids = None if layout.id is None else values.read(table.written(layout.id), as_labels=True)
     if ids is None:
         rows = pd.RangeIndex(1, len(table.cells) + 1, name="row")
     else:
-        rows = pd.Index(ids.dropna().unique() if layout.is_long else ids, name=ids.name)
+        rows = pd.Index(np.asarray(ids.dropna().unique() if layout.is_long else ids), name=ids.name)
     times = None if layout.t is None else _measured(table, table.column(layout.t))
 
     def variable(name: str, source: int | Wide) -> pd.Series | Curves:
@@ -122,7 +123,10 @@ def _variables(table: Table, needs: Needs, given: Settings, usual: Settings) -> 
         elif name in needs.curves:
             column = _measured(table, column)
         else:
+            if column.dtype == object:  # pandas types a long column a part at a time
+                column = table.written(source).rename(name)
             column = values.read(column, name in needs.labels, needs.levels.get(name, ()))
+            column = _like_fitted(column, usual)
         if layout.is_long and ids is not None:
             return _by_id(column, ids, times, rows, needs)
         return column.set_axis(rows)
@@ -141,8 +145,25 @@ def _variables(table: Table, needs: Needs, given: Settings, usual: Settings) -> 
         sep=table.sep,
         decimal=given.decimal or values.decimal,
         dates=given.dates or values.dates,
+        dated=tuple(n for n, v in data.items() if isinstance(v, pd.Series) and v.dtype.kind == "M"),
     )
     return Reading(data, rows, settings)
+
+
+def _like_fitted(column: pd.Series, usual: Settings) -> pd.Series:
+    """Dates where the fitted file had dates, since numbers would count from another day."""
+    if usual.dated is None or column.dtype.kind not in "iufM" or column.isna().all():
+        return column
+    was_dated = column.name in usual.dated
+    if was_dated and column.dtype.kind != "M":
+        column = numbered_dates(column)
+    if was_dated != (column.dtype.kind == "M"):
+        had, has = ("dates", "numbers") if was_dated else ("numbers", "dates")
+        raise ValueError(
+            f"{column.name!r} holds {has}, but held {had} in the fitted file. Write it the same "
+            "way in both."
+        )
+    return column
 
 
 def _readable(makers: dict[str, Callable[[], Any]]) -> dict[str, Any]:
@@ -182,7 +203,20 @@ def _sources(table: Table, needs: Needs) -> dict[str, int | Wide]:
                 f"Its columns are {header.described()}."
             )
         sources[name] = source
+    _check_whole(header, sources)
     return sources
+
+
+def _check_whole(header: Header, sources: dict[str, int | Wide]) -> None:
+    """A curve must not silently lose the columns that are spelt another way."""
+    used = {i for s in sources.values() for i in (s.times if isinstance(s, Wide) else [s])}
+    for name, wide in sources.items():
+        if isinstance(wide, Wide) and (lost := [i for i in header.strays(wide) if i not in used]):
+            raise ValueError(
+                f"The columns {listed(repr(header.names[i]) for i in lost)} look like points of "
+                f"{name!r}, but are not written like {header.names[next(iter(wide.times))]!r}. "
+                f"Name all its points one way, as in {name}_-1, {name}_0.5, or rename the others."
+            )
 
 
 def _measured(table: Table, column: pd.Series) -> pd.Series:
@@ -200,9 +234,12 @@ def _measured(table: Table, column: pd.Series) -> pd.Series:
 def _wide_curves(table: Table, name: str, wide: Wide, rows: pd.Index) -> Curves:
     places = pd.Index(np.array(list(wide.times)) + 1, name="column")
     written = pd.Series(list(wide.times.values()), places, name=f"t of {name}")
-    # A heading has no thousands marks, and a code for a missing value is a t like any other.
+    # In a heading, a code for a missing value is a t like any other.
     if written.str.fullmatch(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?").all():
         grid = written.str.replace(",", ".").astype(float)
+        whole = written.str.replace(r"(?<=\d)[.,](?=\d{3}$)", "", regex=True)
+        if whole.str.isdecimal().all() and _is_ordered(whole.astype(float)) > _is_ordered(grid):
+            grid = whole.astype(float)  # 998, 999, 1,000
     else:
         grid = _measured(table, written)
     if (twice := grid.duplicated(keep=False)).any():
@@ -214,6 +251,10 @@ def _wide_curves(table: Table, name: str, wide: Wide, rows: pd.Index) -> Curves:
     return Curves(matrix, grid, rows)
 
 
+def _is_ordered(grid: pd.Series) -> bool:
+    return bool(grid.is_monotonic_increasing or grid.is_monotonic_decreasing)
+
+
 def _by_id(
     column: pd.Series, ids: pd.Series, times: pd.Series | None, rows: pd.Index, needs: Needs
 ) -> pd.Series | Curves:
@@ -221,13 +262,20 @@ def _by_id(
     name = str(column.name)
     _check_placed(column, ids)
     share = 1.0 if name in needs.curves else share_varying(column, ids)
-    if times is not None and share > 0.5 and name not in needs.scalars and column.dtype.kind != "O":
+    # Many curves of counts or of yes and no never change.
+    least = 0.1 if name in needs.responses and not needs.curves else 0.5
+    if (
+        times is not None
+        and share > least
+        and name not in needs.scalars
+        and column.dtype.kind != "O"
+    ):
         _check_placed(column, times)
         if (first := column.first_valid_index()) is None:
             raise ValueError(f"{name!r} has no values.")
         # Rows that only hold other variables must not widen this one's domain.
         own = times.where(column.notna(), times[first])
-        long = pd.DataFrame({"id": ids, "t": own, "value": column}).dropna(subset="id")
+        long = pd.DataFrame({"id": ids.to_numpy(), "t": own, "value": column}).dropna(subset="id")
         curves = Curves.from_long(long)
         return curves[curves.ids.get_indexer(rows)]
     groups = column.groupby(ids.to_numpy())
@@ -255,13 +303,15 @@ def _graph(table: Table) -> Any:
     """Pairs of neighbours in two columns, or an adjacency matrix with the regions as its header."""
     count, width = table.cells.shape
     if width == 2:
-        ends = table.values.read(pd.concat([table.column(0), table.column(1)]), as_labels=True)
+        ends = pd.concat([table.written(0), table.written(1)])
+        names = table.header.names
+        if ends.map(text_of).isin(names).any():  # the first pair was taken for a header
+            ends = pd.Series([names[0], *ends[:count], names[1], *ends[count:]], name="graph")
+        ends = table.values.read(ends, as_labels=True)
         return ends.to_numpy(dtype=object).reshape(2, -1).T.tolist()
     if width not in (count, count + 1):
-        raise ValueError(
-            "A graph has two columns of neighbours under a header, or is a square matrix."
-        )
+        raise ValueError("A graph has two columns of neighbours, or is a square matrix.")
     regions = table.header.names[-count:]
     matrix = np.column_stack([_measured(table, table.column(i)) for i in range(width)[-count:]])
-    rows = regions if width == count else list(map(text_of, table.cells[0]))
+    rows = regions if width == count else list(map(text_of, table.written(0)))
     return pd.DataFrame(matrix, rows, regions)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from bayesfda.data.frame import FACTOR_FUNCTIONS, Factor, Frame, Variable
-from bayesfda.formula import Call, parse_formula, parse_variable
+from bayesfda.formula import parse_formula, parse_variable
 from bayesfda.messages import check_choice
 
 CURVE_TERMS = ("lf", "af", "fpc", "ff", "concurrent")
@@ -27,6 +27,7 @@ class Settings:
     decimal: str | None = None
     dates: str | None = None
     missing: tuple[str, ...] = ()
+    dated: tuple[str, ...] | None = None  # of a file that was read: the variables that held dates
 
     def __post_init__(self) -> None:
         check_choice("layout", self.layout, (None, "wide", "long"))
@@ -59,7 +60,7 @@ class Needs:
 
     @classmethod
     def of(cls, formula: str, others: Iterable[str] = ()) -> "Needs":
-        responses, calls = _formula_parts(formula)
+        responses, calls = parse_formula(formula)
         extra = [parse_variable(text, "variables") for text in others]
         options = [v for call in calls for v in call.options.values() if isinstance(v, Variable)]
         variables = [*responses, *(v for call in calls for v in call.variables), *options, *extra]
@@ -97,9 +98,3 @@ class Needs:
     def scalars(self) -> list[str]:
         """Those that cannot be curves."""
         return [n for n in self.names if n not in (*self.responses, *self.curves, *self.either)]
-
-
-def _formula_parts(formula: str) -> tuple[tuple[Variable, ...], list[Call]]:
-    left: Any
-    left, calls = parse_formula(formula)
-    return left if isinstance(left, tuple) else (left,), calls

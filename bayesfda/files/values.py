@@ -1,10 +1,11 @@
-"""From cells as people type them to numbers, dates, booleans and labels."""
+"""A column of cells as numbers, dates, booleans or labels."""
 
 import datetime
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -12,90 +13,31 @@ import numpy as np
 import pandas as pd
 
 from bayesfda.arrays import Array
-from bayesfda.data.numbers import level_name
+from bayesfda.files.cells import (
+    CLOCK,
+    DATE,
+    MISSING,
+    MISSING_NUMBER,
+    MONTH,
+    YEAR_LAST,
+    decimal_mark,
+    fold,
+    is_number,
+    number_of,
+    text_of,
+)
 from bayesfda.files.settings import Settings
 from bayesfda.messages import DataWarning, listed, warn
 
-MISSING = frozenset([
-    "", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "<na>", "nat", "null", "\\n", "missing", ".",
-    "..", "?", "--", "---", "\N{EN DASH}", "\N{EM DASH}", "#n/a", "#na", "#div/0!", "#value!",
-    "#num!", "#ref!", "#name?", "#null!",
-])  # fmt: skip
-# Among labels, these are levels.
-MISSING_NUMBER = frozenset(["none", "nil", "unknown", "nd", "n.d.", "n/d", "*"])
-
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?"
-_YEAR_LAST = r"(\d{1,2})([-/.])(\d{1,2})[-/.](?:\d{4}|\d\d)"
-DATE = (
-    rf"(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|\d{{4}}-(?:0[1-9]|1[0-2])|{_YEAR_LAST}"
-    rf"|\d{{1,2}}(?:st|nd|rd|th|\.)?[- ]?{_MONTH}[-, ]*(?:\d{{4}}|\d\d)"
-    rf"|{_MONTH}[- ](?:\d{{1,2}}(?:st|nd|rd|th)?,? )?\d{{4}})"
-    rf"(?:[t ]{_CLOCK} ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d:?\d\d)?)?"
-)
-TIME = rf"{DATE}|{_CLOCK}"
-_IS_DATE, _IS_CLOCK = re.compile(DATE, re.IGNORECASE), re.compile(_CLOCK)
-_NUMBERS = {
-    mark: re.compile(
-        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
-        r"(?:[eE][-+]?\d+)?"
-    )
-    for mark, group in (".,", ",.")
-}
+SAMPLE_CELLS = 5000
+_IS_DATE, _IS_CLOCK = re.compile(DATE, re.IGNORECASE), re.compile(CLOCK, re.IGNORECASE)
 _WITH_UNIT = re.compile(r"(?:[<>≤≥~≈$€£¥]=? ?)?[-+]?\d[\d.,]*(?: ?([^\d\s+]\D{0,7}\d?))?")
 _NEARLY_DATE = re.compile(
-    rf"\d{{1,2}}\.?[- ][^\W\d]{{3,9}}\.?[- ]\d{{4}}|{_MONTH}[- ]\d\d", re.IGNORECASE
+    rf"\d{{1,2}}\.?[- ][^\W\d]{{3,9}}\.?[- ]\d{{4}}|{MONTH}[- ]\d\d", re.IGNORECASE
 )
-_SERIAL_ORIGIN = "1899-12-30"
-
-
-def fold(name: object) -> str:
-    """A name without its letter case, accents and spacing.
-
-    >>> fold(" Âge  Years"), fold("age_years")
-    ('age years', 'age years')
-    """
-    letters = unicodedata.normalize("NFKD", str(name)).casefold()
-    bare = "".join(letter for letter in letters if not unicodedata.combining(letter))
-    return re.sub(r"[\s_.-]+", " ", bare).strip()
-
-
-def text_of(cell: Any) -> str:
-    """A cell as text, with one spelling for each accent and no stray space."""
-    if isinstance(cell, bytes):
-        cell = cell.decode("utf-8")
-    if isinstance(cell, str):
-        return " ".join(unicodedata.normalize("NFC", cell).strip("\0\ufeff\u200b").split())
-    return "" if pd.isna(cell) is True else level_name(cell)
-
-
-def number_of(text: str, mark: str) -> float:
-    """The number, given its decimal mark, or NaN.
-
-    >>> number_of("1.234,5", ","), number_of("(2.5)", "."), number_of("1,5", ".")
-    (1234.5, -2.5, nan)
-    """
-    if not text.isascii():
-        text = re.sub("[\u2212\u2013]", "-", unicodedata.normalize("NFKC", text))
-    if text.endswith(("-", ")")):  # as accountants write negative numbers
-        text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", text)
-    if not _NUMBERS[mark].fullmatch(text):
-        return np.nan
-    return float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(mark, "."))
-
-
-def is_number(text: str) -> bool:
-    return not all(np.isnan(number_of(text, mark)) for mark in _NUMBERS)
-
-
-def decimal_mark(texts: Iterable[str]) -> str | None:
-    """The mark of nearly all the numbers that can be read in one way only."""
-    votes = dict.fromkeys(_NUMBERS, 0)
-    for text in texts:
-        bare = text.strip("()-\u2212")
-        if len(fitting := [m for m, form in _NUMBERS.items() if form.fullmatch(bare)]) == 1:
-            votes[fitting[0]] += 1
-    return next((m for m, count in votes.items() if count > 0.9 * sum(votes.values())), None)
+_GENOTYPE = re.compile(r"(?:([a-z])/?\1 ?)+", re.IGNORECASE)
+_WHOLE = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:[.,]0)?")
+YEARS_AHEAD = 10  # a year of two digits is at most this far in the future
 
 
 @dataclass(frozen=True)
@@ -148,6 +90,18 @@ class Values:
     def __post_init__(self) -> None:
         self.missing = MISSING | {text_of(word).lower() for word in self.given.missing}
 
+    @classmethod
+    def of(
+        cls, rows: Iterable[Sequence[Any]], given: Settings, usual: Settings, sep: str | None = None
+    ) -> "Values":
+        """If no cell of `rows` shows the decimal mark, it is a point, barring signs of commas."""
+        texts = (text_of(cell) for row in rows for cell in row if isinstance(cell, str))
+        typed = list(islice(texts, SAMPLE_CELLS))
+        mark = given.decimal or decimal_mark(typed) or (usual.decimal if sep == usual.sep else None)
+        if not mark and sep != ";" and not any("," in text and is_number(text) for text in typed):
+            mark = "."
+        return cls(given, mark, usual.dates)
+
     @property
     def gaps(self) -> list[str]:
         """Spellings of `missing`, so that pandas reads numbers with gaps as numbers."""
@@ -196,12 +150,8 @@ class Values:
                 f"{column.name!r} is infinite in {column.index.name} "
                 f"{listed(column.index[infinite])}. Correct it, or leave the cell empty."
             )
-        if {"date", "datum"} & set(fold(column.name).split()) and column.notna().any():
-            if column.dropna().between(18_000, 75_000).all():  # a spreadsheet's days, 1949 to 2105
-                return pd.to_datetime(column, unit="D", origin=_SERIAL_ORIGIN)
-            compact = pd.to_datetime(column.map(text_of), format="%Y%m%d", errors="coerce")
-            if column.min() > 1e7 and compact.count() == column.count():
-                return compact
+        if re.search(r"(?<!to )\b(date|datum)\b", fold(column.name)):
+            return numbered_dates(column)
         return column
 
     def _measurements(self, found: _Distinct) -> Any:
@@ -212,7 +162,7 @@ class Values:
         if (dates := found.matching(_IS_DATE)).all():
             return self._dates(found)
         if (clocks := found.matching(_IS_CLOCK)).all():
-            return pd.to_timedelta([t if t.count(":") == 2 else f"{t}:00" for t in found.texts])
+            return pd.to_timedelta(list(map(_since_midnight, found.texts)))
         if all(isinstance(cell, datetime.timedelta) for cell in found.cells):
             return pd.to_timedelta(found.cells)
         name = found.column.name
@@ -256,13 +206,13 @@ class Values:
 
     def _dates(self, found: _Distinct) -> pd.DatetimeIndex:
         texts = [text.upper() for text in found.texts]
-        matches = [re.match(_YEAR_LAST, text) for text in texts]
+        matches = [re.match(YEAR_LAST, text) for text in texts]
         order = self._date_order(found, matches)
         for index, match in enumerate(matches):
             if match:  # written out, since pandas swaps a day and a month that do not fit
                 day, month = (match[1], match[3])[:: 1 if order == "dmy" else -1]
                 year = int(match[0][match.end(3) + 1 :])
-                year += 0 if year > 99 else 2000 if year < 69 else 1900
+                year += 0 if year > 99 else 2000
                 texts[index] = f"{year}-{month:0>2}-{day:0>2}{texts[index][match.end() :]}"
                 if int(month) > 12:
                     texts[index] = ""
@@ -270,7 +220,9 @@ class Values:
         if dates.hasnans:
             as_read = f" in the order {order}" if order else ""
             found.refuse(dates.isna(), f"which is not a date{as_read}. Write dates as 2024-01-31.")
-        return dates.tz_convert(None)
+        is_short = ~found.matching(re.compile(r".*(?<![+\d.])\d{4}.*|.*\.\d{4}\b.*"))
+        is_past = is_short & (dates.year > datetime.date.today().year + YEARS_AHEAD)
+        return dates.where(~is_past, dates - pd.DateOffset(years=100)).tz_convert(None)
 
     def _date_order(self, found: _Distinct, matches: list[re.Match[str] | None]) -> str | None:
         pairs = np.array([(int(m[1]), int(m[3])) if m else (0, 0) for m in matches])
@@ -291,28 +243,55 @@ class Values:
 
     def _levels(self, found: _Distinct, known: tuple[str, ...]) -> pd.Series:
         """Labels that are kept apart however alike, and are numbers only if that loses nothing."""
-        if known:
-            spelt = {_likeness(level): level for level in known} | {k: k for k in known}
-            texts = [spelt.get(text) or spelt.get(_likeness(text)) for text in found.texts]
-            if all(texts):
-                return found.spread(texts)
-        elif isinstance(kind := found.column.dtype, pd.CategoricalDtype):
-            order = dict.fromkeys(map(text_of, kind.categories))
-            return found.spread(pd.Categorical(found.texts, list(order)))
         mark = self.given.decimal or decimal_mark(found.texts) or self.decimal or "."
         numbers = np.array([number_of(text, mark) for text in found.texts])
-        is_whole = (numbers == numbers.round()).all()
-        if (
-            (np.abs(numbers) < 2**53).all()
-            and not found.matching(re.compile(r"0\d.*")).any()
-            and (is_whole or len(set(numbers)) == len(set(found.texts)))
-        ):
-            return found.spread(numbers.astype(int) if is_whole else numbers)
-        if known:  # the model's own error names the new level
-            return found.spread([new or old for new, old in zip(texts, found.texts, strict=True)])
+        if known:
+            return found.spread(_as_known(found, numbers, known))
+        if isinstance(kind := found.column.dtype, pd.CategoricalDtype):
+            order = dict.fromkeys(map(text_of, kind.categories))
+            return found.spread(pd.Categorical(found.texts, list(order)))
+        if found.matching(_WHOLE).all():
+            return found.spread([int(re.split("[.,]", text)[0]) for text in found.texts])
+        if not np.isnan(numbers).any():
+            plain = (text.replace(mark, ".").removesuffix(".0") for text in found.texts)
+            if list(plain) == list(map(text_of, numbers)):
+                return found.spread(numbers)
+            order = dict.fromkeys(found.texts[np.argsort(numbers, kind="stable")])
+            return found.spread(pd.Categorical(found.texts, list(order)))
         if alike := _alike(found):
             warn(f"{found.column.name!r} has {_pairs(alike)}, which are kept apart.", DataWarning)
         return found.spread(found.texts)
+
+
+def numbered_dates(column: pd.Series) -> pd.Series:
+    """Dates, if the numbers are a spreadsheet's days from 1949 to 2105, or are like 20240131."""
+    if column.isna().all():
+        return column
+    if column.dropna().between(18_000, 75_000).all():
+        return pd.to_datetime(column, unit="D", origin="1899-12-30")
+    compact = pd.to_datetime(column.map(text_of), format="%Y%m%d", errors="coerce")
+    return compact if column.min() > 1e7 and compact.count() == column.count() else column
+
+
+def _since_midnight(clock: str) -> str:
+    if clock[-1].isalpha():
+        return pd.Timestamp(clock).time().isoformat()
+    return clock if clock.count(":") == 2 else f"{clock}:00"
+
+
+def _as_known(found: _Distinct, numbers: Array, known: tuple[str, ...]) -> list[str]:
+    """Each label as a fit spells it. A new one stays as it is, for the model to name."""
+    spelt = {_likeness(level): level for level in known} | {level: level for level in known}
+    # A spreadsheet that opens 007 or 0.50 saves 7 or 0.5.
+    values = pd.Series(known, [number_of(level.replace(",", "."), ".") for level in known])
+    by_value = values[~values.index.duplicated(keep=False) & values.index.notna()].to_dict()
+    return [
+        spelt.get(text)
+        or spelt.get(_likeness(text))
+        or (by_value.get(number) if len(text.removesuffix(".0")) <= len(text_of(number)) else None)
+        or text
+        for text, number in zip(found.texts, numbers, strict=True)
+    ]
 
 
 def _is_real(cell: Any) -> bool:
@@ -320,6 +299,8 @@ def _is_real(cell: Any) -> bool:
 
 
 def _likeness(label: str) -> str:
+    if _GENOTYPE.fullmatch(label):  # in AA, Aa and aa, the case is the meaning
+        return label
     return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
 
 
@@ -329,7 +310,7 @@ def _alike(found: _Distinct) -> dict[str, str]:
     usual: dict[str, str] = {}
     for text in counts.sort_values(ascending=False, kind="stable").index:
         usual.setdefault(_likeness(text), text)
-    if len(usual) == 1:  # then the case is the meaning, as in the genotypes AA, Aa and aa
+    if len(usual) == 1:  # nothing else would be left to tell apart
         return {}
     return {text: usual[_likeness(text)] for text in counts.index if usual[_likeness(text)] != text}
 
