@@ -1,10 +1,11 @@
 """Estimators for scikit-learn: a regressor, a classifier and an FPCA transformer.
 
 X is a matrix with one curve a row, on `grid`; NaN means not observed. It may also be Curves, an
-object of scikit-fda, or, with a `formula` that names its columns, a DataFrame.
+object of scikit-fda, or a DataFrame: one curve, or the variables that a `formula` names.
 """
 
 import warnings
+from collections import Counter
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from bayesfda.arrays import Array
 from bayesfda.data.curves import Curves, wide_columns
 from bayesfda.data.foreign import as_native, stacked
+from bayesfda.data.numbers import as_numbers
 from bayesfda.formula import parse_formula
 from bayesfda.messages import AmbiguityWarning, DataWarning, listed, warn
 from bayesfda.model import Model
@@ -39,6 +41,25 @@ FEW_POINTS = 4  # fewer columns are too few for a curve, and are taken as scalar
 def _native(X: Any) -> Any:
     is_split = isinstance(X, list) and X and all(isinstance(part, Curves) for part in X)
     return stacked(X) if is_split else as_native(X)
+
+
+def _headed_times(table: pd.DataFrame) -> Array | None:
+    """The t of each column, if they are headed by numbers, or like X_0.5."""
+    names = pd.Index(list(map(str, table.columns)))
+    if names.equals(pd.RangeIndex(len(names)).astype(str)):
+        return None
+    names = pd.Index([name if "_" in name else f"_{name}" for name in names])
+    prefix = Counter(name.rpartition("_")[0] for name in names).most_common(1)[0][0]
+    times = wide_columns(names, prefix)
+    if len(times) == len(names):
+        return np.array(list(times.values()))
+    if len(times) >= FEW_POINTS:
+        others = [name for i, name in enumerate(table.columns) if i not in times]
+        raise ValueError(
+            f"X has the columns {listed(others)} beside those of a curve. Drop them, or name them "
+            f'in a formula, such as "lf({prefix or "X"}) + {others[0]}".'
+        )
+    return None
 
 
 def _check_order(X: Any, y: Any) -> None:
@@ -61,14 +82,26 @@ class _OnCurves(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _curves(self, X: Any, reset: bool, **least: int) -> Curves:
-        if not isinstance(X := _native(X), Curves):
+        """`grid_` is in the order of the fitted columns, which need not ascend."""
+        own: Array | None
+        if isinstance(X := _native(X), Curves):
+            grid = own = X.grid
+        else:
             values = validate_data(
                 self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan", **least
             )
-            grid = getattr(self, "grid_", None) if not reset else self.grid
-            X = Curves(values, np.linspace(0, 1, values.shape[1]) if grid is None else grid)
+            is_headed = isinstance(X, pd.DataFrame) and self.grid is None
+            own = _headed_times(X) if is_headed and (reset or self._has_own_grid) else None
+            if own is not None:
+                grid = own
+            elif not reset:
+                grid = self.grid_
+            else:
+                grid = np.linspace(0, 1, values.shape[1]) if self.grid is None else self.grid
+            X = Curves(values, grid)
         if reset:
-            self.grid_ = X.grid
+            self.grid_: Array = as_numbers(grid, "grid")
+            self._has_own_grid: bool = own is not None
         return Curves.from_samples(X.samples, pd.RangeIndex(len(X)), "position")
 
     def _seed(self) -> int:
@@ -82,18 +115,31 @@ class _Predictor(_OnCurves):
     chains: int
 
     def _names_columns(self, table: pd.DataFrame) -> bool:
-        """If the formula has only an X that the table lacks, the whole table is that curve."""
+        """If the formula has only X, a table that lacks it or has nothing else is that curve."""
         if self.formula is None:
             return False
-        if "~" in self.formula or "X" in table or wide_columns(table.columns, "X"):
+        if "X" in table or 0 < len(wide_columns(table.columns, "X")) < table.shape[1]:
             return True
         calls = parse_formula(f"y ~ {self.formula}")[1]
         return {name for call in calls for name in call.columns} != {"X"}
 
     def _data(self, X: Any, reset: bool, y: Any = None) -> dict[str, Any]:
+        if self.formula and "~" in self.formula:
+            raise ValueError(
+                f'formula is {self.formula!r}, but takes only the terms, such as "af(X)".'
+            )
         _check_order(X := _native(X), y)
-        if isinstance(X, pd.DataFrame) and self._names_columns(X):
-            validate_data(self, X, reset=reset, skip_check_array=True)
+        is_table = isinstance(X, pd.DataFrame)
+        if reset:
+            self._is_named: bool = is_table and self._names_columns(X)
+        if self._is_named:
+            if not is_table:
+                raise ValueError(
+                    f"X is a {type(X).__name__}, but the formula names the columns of a DataFrame. "
+                    "Pass one like the fitted one."
+                )
+            if reset:  # later tables need only the formula's columns, in any order
+                validate_data(self, X, skip_check_array=True)
             return {str(name): column.array for name, column in X.items()}
         curves = self._curves(X, reset, **({"ensure_min_samples": 3} if reset else {}))
         if self.formula is None and self.grid_.size < FEW_POINTS:
@@ -102,8 +148,6 @@ class _Predictor(_OnCurves):
 
     def _fit(self, data: dict[str, Any], y: Array, **model: Any) -> None:
         terms = self.formula or ("lf(X)" if "X" in data else " + ".join(data))
-        if "~" in terms:
-            raise ValueError(f'formula is {terms!r}, but takes only the terms, such as "af(X)".')
         name = "y"
         while name in data:
             name += "_"

@@ -131,3 +131,30 @@ def test_an_empty_curve_is_given_the_commonest_class(hill):
     fitted = FunctionalClassifier(**QUICK).fit(hill[0], np.where(np.arange(150) % 5, "b", "a"))
     with pytest.warns(bf.DataWarning, match="commonest class"):
         assert fitted.predict(hill[0][:2] * [[1], [np.nan]])[1] == "b"
+
+
+def test_a_descending_grid_is_kept_for_new_curves(hill):
+    (X, y), grid = hill, np.linspace(0, 1, 30)
+    expected = FunctionalRegressor(**QUICK).fit(X, y).predict(X)
+    model = FunctionalRegressor(grid=grid[::-1], **QUICK).fit(X[:, ::-1], y)
+    np.testing.assert_allclose(model.predict(X[:, ::-1]), expected)
+    fitted = FPCA(8, grid=grid[::-1]).fit(X[:, ::-1])
+    assert np.std(fitted.inverse_transform(fitted.transform(X[:, ::-1]))[:, ::-1] - X) < 0.1
+
+
+@pytest.mark.parametrize("prefix", ["", "X_", "nir_"])
+def test_the_headings_of_a_frame_are_its_grid(hill, prefix):
+    (X, y), grid = hill, np.arange(30.0) ** 2
+    table = pd.DataFrame(X, columns=[f"{prefix}{t}" for t in grid] if prefix else grid)
+    expected = FunctionalRegressor(grid=grid, **QUICK).fit(X, y).predict(X)
+    shuffled = table.sample(frac=1, axis=1, random_state=0)
+    model = FunctionalRegressor(**QUICK).fit(shuffled, y)
+    np.testing.assert_allclose(model.predict(shuffled if prefix else table), expected)
+
+
+def test_scalars_beside_a_curve_need_a_formula(hill):
+    table = pd.DataFrame(hill[0]).add_prefix("X_").assign(age=np.arange(150.0), unused=0.0)
+    with pytest.raises(ValueError, match=r"age, unused beside.*lf\(X\) \+ age"):
+        FunctionalRegressor(**QUICK).fit(table, hill[1])
+    model = FunctionalRegressor("lf(X) + age", **QUICK).fit(table, hill[1])
+    np.testing.assert_allclose(model.predict(table.iloc[:, -2::-1]), model.predict(table))
