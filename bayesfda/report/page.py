@@ -110,6 +110,9 @@ def _parameters(post: "Posterior", prob: float) -> Html:
     ends = [f"{100 * end:.4g}%" for end in ((1 - prob) / 2, (1 + prob) / 2)]
     heads = ["Parameter", "Mean", "sd", *ends]
     rows = [list(row) for row in summary[["mean", "sd", "lower", "upper"]].itertuples()]
+    for row in rows:
+        if row[3] == row[4]:  # a point estimate
+            row[2:] = "", "", ""
     if "r_hat" in post.diagnostics:
         heads += ["R-hat", "ESS"]
         for row, r_hat, ess in zip(rows, summary["r_hat"], summary["ess"], strict=True):
