@@ -81,6 +81,16 @@ def test_an_infinite_value_is_named_by_its_curve_and_row(data, small_sample, val
         bf.Model("y ~ lf(X)", broken.chunk(row=100))
 
 
+def test_the_range_is_that_of_the_rows_that_are_used(data, small_sample):
+    weighted = data.dropna("row").copy(deep=True).assign(w=("row", np.arange(898) % 449))
+    weighted["X"][0], weighted["X"][449] = 100, -100  # their weight is zero
+    whole, spread = (
+        bf.Model("y ~ af(X)", own, weights="w").fit("reml", seed=1, draws=100).effect("af(X)")
+        for own in (weighted, weighted.chunk(row=300))
+    )
+    xr.testing.assert_allclose(spread["mean"], whole["mean"], atol=1e-4)
+
+
 def test_the_sample_is_fair_to_rows_that_alternate(data, small_sample):
     paired = data.assign(y=("row", np.arange(900) % 2.0))
     frame = bf.Model("y ~ lf(V)", paired.chunk(row=300).isel(row=slice(600))).fit("reml").frame

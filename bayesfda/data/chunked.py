@@ -33,7 +33,7 @@ class Chunked:
     scalars: Frame
     arrays: Mapping[str, xr.DataArray]
     positions: Array
-    extremes: Array  # positions of the curves that reach furthest
+    reach: Array  # by row: for each array, its lowest value and minus its highest
 
     @classmethod
     def read(
@@ -65,14 +65,11 @@ class Chunked:
             for name, (low, high) in zip(arrays, ranges, strict=True)
         }
         frame = replace(frame, columns=frame.columns | seen)
-        usable = ~frame.incomplete()[0]
-        extremes = [
-            np.where(usable, ends, np.inf).argmin() for low, high in ranges for ends in (low, -high)
-        ]
-        return cls(frame, arrays, np.arange(len(frame)), np.array(extremes))
+        reach = np.column_stack([ends for low, high in ranges for ends in (low, -high)])
+        return cls(frame, arrays, np.arange(len(frame)), reach)
 
     def keeping(self, rows: Array) -> "Chunked":
-        return replace(self, scalars=self.scalars.take(rows), positions=self.positions[rows])
+        return Chunked(self.scalars.take(rows), self.arrays, self.positions[rows], self.reach[rows])
 
     def load(self, rows: Array) -> Frame:
         import dask
@@ -94,7 +91,7 @@ class Chunked:
         edges = np.linspace(0, count, min(count, self.most_rows) + 1).round().astype(int)
         rows = [
             np.random.default_rng(0).integers(edges[:-1], edges[1:]),  # a stride could alias
-            np.flatnonzero(np.isin(self.positions, self.extremes)),
+            self.reach.argmin(axis=0),
         ]
         factors = (
             c
