@@ -103,6 +103,7 @@ def _claim(connection: sqlite3.Connection, identity: dict[str, Any], path: objec
         saved = json.loads(connection.execute("SELECT identity FROM study").fetchone()[0])
     if changed := [key for key in saved | identity if saved.get(key) != identity.get(key)]:
         raise ValueError(
-            f"{path} holds a different study: it differs in {listed(changed)}. Only the number of "
-            "replicates may change. Name another checkpoint, or delete that one to start again."
+            f"{path} holds a different study: it differs in {listed(changed)}. A function counts "
+            "with the code and values that it reads from outside, and only the number of "
+            "replicates may change. Write somewhere else, or delete that file to start again."
         )

@@ -13,12 +13,13 @@ import numpy as np
 from bayesfda import __version__
 from bayesfda.messages import check_between, check_whole, listed, suggestion
 from bayesfda.simulate import KINDS, Simulation
-from bayesfda.study.identity import digest_of_code, digest_of_data
+from bayesfda.study.identity import digest, digest_of_data
 
 type Generator = Callable[..., Simulation]
 type Method = Mapping[str, Any] | Callable[..., Any]
 
 TRIAL_REPLICATES = 3  # an error in all of these lies in the study, and not in one data set
+OTHER_SEEDS = 10  # that must all repeat a data set, to show that a scenario ignores its seed
 
 
 class Task(NamedTuple):
@@ -63,27 +64,40 @@ class Plan:
             )
         return sim
 
-    def identity(self) -> dict[str, Any]:
-        """Try each scenario and method, and say what tells this study from any other."""
-        found: dict[str, Any] = {"version": __version__, "seed": self.seed, "prob": self.prob}
-        for name, generator in self.scenarios.items():
-            data = self._try(name, f"The scenario {name!r}", self._repeatable)
-            found[f"scenario {name!r}"] = [digest_of_code(generator, captured=False), data]
+    def check(self) -> None:
+        """Try each scenario, and each method's arguments on it."""
+        for name in self.scenarios:
+            self._try(name, f"The scenario {name!r}", self._check_seeding)
             for label, method in self.methods.items():
                 if isinstance(method, Mapping):
                     what = f"In the scenario {name!r}, the method {label!r}"
                     self._try(name, what, partial(self._check, method))
-        methods = {f"method {name!r}": digest_of_code(m) for name, m in self.methods.items()}
-        return found | methods | {"ranks": self.ranks}
 
-    def _repeatable(self, task: Task) -> str:
-        first, second = (digest_of_data(self.generate(task)) for _ in range(2))
-        if first != second:
-            raise ValueError(
-                "It gives different data for the same seed. Draw all its random numbers from "
-                "np.random.default_rng(seed)."
-            )
-        return first
+    def identity(self) -> dict[str, Any]:
+        """What tells this study from any other."""
+        found = {"version": __version__, "seed": self.seed, "prob": self.prob, "ranks": self.ranks}
+        # The code comes before any call, which may fill a cache that it reads.
+        code = {name: digest(generator) for name, generator in self.scenarios.items()}
+        found |= {f"method {name!r}": digest(method) for name, method in self.methods.items()}
+        for name in self.scenarios:
+            data = self._try(name, f"The scenario {name!r}", self._digest)
+            found[f"scenario {name!r}"] = [code[name], data]
+        return found
+
+    def _digest(self, task: Task) -> str:
+        return digest_of_data(self.generate(task))
+
+    def _check_seeding(self, task: Task) -> None:
+        advice = "Draw all its random numbers from np.random.default_rng(seed)."
+        if (first := self._digest(task)) != self._digest(task):
+            raise ValueError(f"It gives different data for the same seed. {advice}")
+        others = (Task(task.scenario, task.replicate + 1 + i) for i in range(OTHER_SEEDS))
+        try:
+            ignores_seed = all(self._digest(other) == first for other in others)
+        except Exception:  # it is that replicate which will fail
+            ignores_seed = False
+        if ignores_seed:
+            raise ValueError(f"It gives the same data for every seed. {advice}")
 
     def _check(self, method: Mapping[str, Any], task: Task) -> None:
         self.generate(task).check(**method)
@@ -119,6 +133,8 @@ def grid(generator: Generator, **options: Any) -> dict[str, Generator]:
     >>> list(grid(bf.simulate.fgam, n=67, test=33, surface=["hill"], snr=[1, 4]))
     ['surface=hill, snr=1', 'surface=hill, snr=4']
     """
+    if "seed" in options:
+        raise ValueError("Each replicate has its own seed. Give the seed to the study.")
     varied = {k: list(v) for k, v in options.items() if isinstance(v, list | range | np.ndarray)}
     scenarios: dict[str, Generator] = {}
     for values in itertools.product(*varied.values()):

@@ -105,7 +105,8 @@ def _execute(
     check_whole("replicates", replicates, 1, MAX_REPLICATES)
     check_between("level", level, 0, 1)
     with isolated():
-        identity = plan.identity()
+        identity = {} if path is None else plan.identity()
+        plan.check()
     report, total = Job(progress=progress), replicates * len(plan.scenarios)
     with opened(path, identity) as checkpoint:
         finished = {name: checkpoint.finished(name, replicates) for name in plan.scenarios}
