@@ -1,15 +1,20 @@
 """Replicates on joblib's processes or on a Dask cluster, and what to do when a worker dies."""
 
 import itertools
+import os
+import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
-from pickle import PicklingError
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from bayesfda.study.plan import Plan, Task
+from bayesfda.study.identity import sources
+from bayesfda.study.plan import Plan, Task, described
 from bayesfda.study.replicate import Records, failed, run_replicate
+from bayesfda.study.startup import settle, start_worker
 
 type Results = Generator[tuple[Task, Records]]
 type Pool = Callable[[Plan, Iterable[Task]], Results]
@@ -26,23 +31,35 @@ def local(workers: int, plan: Plan, tasks: Iterable[Task]) -> Results:
     """On joblib's processes, or with one worker in this process."""
     from joblib import Parallel, delayed, parallel_config
 
-    with parallel_config("loky", inner_max_num_threads=1):
+    # Workers outlive a study, and must not run a module as it was before the user edited it.
+    start = (
+        {"initializer": start_worker, "initargs": (os.getpid(), sources())} if workers > 1 else {}
+    )
+    with parallel_config("loky", inner_max_num_threads=1, **start):
         pool = Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
     try:
-        yield from pool(delayed(run_replicate)(plan.only(task.scenario), task) for task in tasks)
-    except (BrokenProcessPool, PicklingError) as error:
+        yield from pool(delayed(_run_locally)(plan.only(task.scenario), task) for task in tasks)
+    except (BrokenProcessPool, pickle.PicklingError) as error:
         if "Terminated" not in type(error).__name__:
             cause = str(error.__cause__ or error).strip('"\n').splitlines()[-1]
-            raise ValueError(
-                f"The scenarios or methods cannot be sent to the workers: {cause}. Define "
-                "them in an importable module, with no open files or locks, or use workers=1."
-            ) from error
+            raise _unsendable(cause) from error
         raise WorkerDied from error
+
+
+def _run_locally(plan: Plan, task: Task) -> tuple[Task, Records]:
+    result = run_replicate(plan, task)
+    settle()
+    return result
 
 
 def on_cluster(client: Any, plan: Plan, tasks: Iterable[Task]) -> Results:
     """Dask itself reruns a dead worker's tasks, and gives up on one that sees several die."""
     from distributed import KilledWorker, as_completed
+
+    # Calls travel as bytes, and this function by value: a scheduler that cannot import what a task
+    # names never answers.
+    def replicate(call: bytes) -> tuple[Task, Records]:
+        return pickle.loads(call)()
 
     waiting, running, pending = iter(tasks), set[Any](), as_completed(loop=client.loop)
     try:
@@ -50,7 +67,7 @@ def on_cluster(client: Any, plan: Plan, tasks: Iterable[Task]) -> Results:
             # Counted anew each time, since a cluster may grow.
             room = TASKS_A_THREAD * max(sum(client.nthreads().values()), 1) - len(running)
             for task in itertools.islice(waiting, max(room, 0)):
-                future = client.submit(_Job(plan.only(task.scenario), task), pure=False)
+                future = client.submit(replicate, _packed(plan, task), pure=False)
                 running.add(future)
                 pending.add(future)
             if not running:
@@ -60,20 +77,30 @@ def on_cluster(client: Any, plan: Plan, tasks: Iterable[Task]) -> Results:
                 yield future.result()
     except KilledWorker as error:
         raise WorkerDied from error
+    except CancelledError as error:
+        raise ConnectionError(
+            "The Dask cluster closed, or cancelled the study. With a checkpoint, run it again to "
+            "resume."
+        ) from error
+    except (AttributeError, ImportError, TypeError, pickle.PicklingError) as error:
+        raise _unsendable(described(error)) from error
     finally:
         if running and client.status == "running":
             client.cancel(list(running))
 
 
-@dataclass(frozen=True, eq=False)
-class _Job:
-    """A call whose arguments Dask does not look into."""
+def _packed(plan: Plan, task: Task) -> bytes:
+    import cloudpickle  # type: ignore[import-untyped]
 
-    plan: Plan
-    task: Task
+    return cloudpickle.dumps(partial(run_replicate, plan.only(task.scenario), task))
 
-    def __call__(self) -> tuple[Task, Records]:
-        return run_replicate(self.plan, self.task)
+
+def _unsendable(cause: str) -> ValueError:
+    return ValueError(
+        f"The scenarios or methods cannot be sent to the workers: {cause}. Define them in your "
+        "script or in a module that the workers can import, with no open files or locks, or use "
+        "workers=1."
+    )
 
 
 def completed(pool: Pool, plan: Plan, tasks: Iterator[Task]) -> Results:
