@@ -1,11 +1,14 @@
 """Studies, checked on the t interval and the t test, whose behaviour is known exactly."""
 
 import argparse
+import importlib
 import os
+import runpy
 import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import warnings
 from collections import Counter
 from functools import partial
@@ -20,6 +23,7 @@ from scipy import special, stats
 
 import bayesfda as bf
 from bayesfda.cli.study import add_command
+from bayesfda.study.identity import digest
 from bayesfda.study.plan import Plan, Task
 from bayesfda.study.running import _execute
 from bayesfda.study.summary import median, uniformity
@@ -161,6 +165,20 @@ def test_a_study_in_which_all_fails_still_has_a_table():
     assert bf.study.rejections(result).empty
 
 
+@ignore_failures
+def test_a_fit_that_answers_nothing_is_a_failure():
+    result = run("smooth", sample_mean, 2)
+    assert result["failed"].item() == 2 and "none of the targets" in result["first_failure"].item()
+
+
+def test_a_p_value_at_the_level_rejects():
+    class Permuted(Student):
+        def test(self, label, null):
+            return SimpleNamespace(p=1 / 20)
+
+    assert run(normal, Permuted, 2)["size"].item() == 1
+
+
 def test_scenarios_do_not_depend_on_each_other():
     alone, both = run({"b": normal}, Student, 5), run({"a": normal, "b": normal}, Student, 5)
     xr.testing.assert_equal(alone["errors"], both["errors"].sel(scenario=["b"]))
@@ -195,6 +213,99 @@ def test_only_the_number_of_replicates_may_change(tmp_path):
     ]:
         with pytest.raises(ValueError, match=f"different study: it differs in {what}"):
             again(**{"scenarios": normal, "methods": scaled(1), **change})
+
+
+DESIGN = """
+import functools, logging
+import study_helper
+from study_helper import imported
+
+SIZES, RARE, LOG = [1], 0.001, logging.getLogger("design")
+
+class Fit:
+    def __init__(self, data):
+        self.y = data["y"]
+
+    @staticmethod
+    def shift():
+        return 2
+
+    def predict(self, new):
+        return self.y * SIZES[0] + self.shift() + imported() + study_helper.dotted() + cached()
+
+@functools.cache
+def cached():
+    return 3
+
+def scenario(seed):
+    LOG.debug("drawing")
+    return normal(seed, shift=5.0 * (seed % 1000 < 1000 * RARE))
+"""
+HELPER = "def imported(): return 10\ndef dotted(): return 20\ndef unused(): return 30\n"
+
+
+@pytest.fixture
+def helper(tmp_path, monkeypatch):
+    """A function that writes a module of the user's, and imports it anew."""
+
+    def write(text):
+        (tmp_path / "study_helper.py").write_text(text)
+        sys.modules.pop("study_helper", None)
+        importlib.invalidate_caches()
+        return importlib.import_module("study_helper")
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield write
+    sys.modules.pop("study_helper", None)
+
+
+@pytest.mark.parametrize(
+    "edit", [("[1]", "[7]"), ("n 2\n", "n 7\n"), ("n 3\n", "n 7\n"), ("n 10", "n 7"),
+             ("n 20", "n 7"), ("0.001", "0.002")],
+)  # fmt: skip
+def test_a_checkpoint_sees_all_that_the_users_code_reads(tmp_path, helper, edit):
+    def study(old, new):
+        helper(HELPER.replace(old, new))
+        (tmp_path / "design.py").write_text(DESIGN.replace(old, new))
+        found = runpy.run_path(str(tmp_path / "design.py"), {"normal": normal})
+        return run(found["scenario"], found["Fit"], 2, checkpoint=tmp_path / "study.sqlite")
+
+    assert_same(study("", ""), study("n 30", "n 7"))
+    with pytest.raises(ValueError, match="different study"):
+        study(*edit)
+
+
+def test_a_librarys_closure_counts_by_what_it_holds():
+    truths = [bf.simulate.parts.times(abs, factor) for factor in (1, 1, 2)]
+    assert digest(truths[0]) == digest(truths[1]) != digest(truths[2])
+
+
+def test_workers_do_not_keep_a_module_that_was_edited(helper):
+    for value in (1, 2):
+        module = helper(f"def method(data): return lambda new: {value} + 0 * new['y']")
+        assert run(normal, module.method, 4, workers=2)["error"].item() == value
+
+
+def test_a_worker_imports_arviz_only_when_it_is_used():
+    script = """
+import os, sys
+from bayesfda.study.startup import start_worker
+start_worker(os.getppid(), None)
+assert "nutpie" in sys.modules and not {"arviz", "matplotlib"} & set(sys.modules)
+assert sys.modules["nutpie.sample"].arviz.from_dict is sys.modules["arviz"].from_dict
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_workers_end_with_a_killed_study():
+    method = "lambda data: print(os.getpid(), flush=True) or threading.Event().wait(60)"
+    script = f"from test_study import *; run(normal, {method}, 1, workers=2)"
+    where = {"cwd": Path(__file__).parent, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", script], **where) as study:
+        assert int(study.stdout.readline()) != study.pid
+        study.kill()
+        study.communicate(timeout=30)  # the pipe is open for as long as any worker lives
 
 
 def test_other_files_are_left_alone(tmp_path):
@@ -240,7 +351,7 @@ def command(*words):
 
 
 @ignore_failures
-def test_dask_agrees_and_survives_a_killed_worker(tmp_path, capsys):
+def test_dask_agrees_and_survives_a_killed_worker(tmp_path, capsys, monkeypatch):
     distributed = pytest.importorskip("distributed")
     methods = {"moody": moody, "t": partial(logged, log=tmp_path / "log", kill_at=5)}
     design = tmp_path / "design.py"
@@ -250,6 +361,14 @@ def test_dask_agrees_and_survives_a_killed_worker(tmp_path, capsys):
     with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **here) as cluster:
         with distributed.Client(cluster) as client:
             found = run(normal, methods, 24, workers=None, client=client)
+            (tmp_path / "only_here.py").write_text("def method(data): pass")
+            monkeypatch.syspath_prepend(tmp_path)
+            for method, cause in [
+                (importlib.import_module("only_here").method, "No module named 'only_here'"),
+                (partial(logged, log=threading.Lock()), "lock"),
+            ]:
+                with pytest.raises(ValueError, match=f"cannot be sent.*{cause}"):
+                    run(normal, method, 2, workers=None, client=client)
         address = cluster.scheduler_address
         command(design, "--replicates", 5, "--scheduler", address, "--out", tmp_path / "out")
     assert (tmp_path / "log.killed").exists()
@@ -267,6 +386,8 @@ def test_models_and_the_map_of_coverage():
     assert result["fits"].values.tolist() == [[[3, 3, 3, 3], [3, 3, 3, 0]]]
     assert bf.study.pointwise(result)["coverage"].dims == ("scenario", "estimator", "x", "t")
     assert bf.study.plot_pointwise(result).axes[0].get_ylabel() == "x"
+    with pytest.raises(ValueError, match="0 panels"):
+        bf.study.plot_pointwise(result.sel(estimator="lf"))
     plt.close("all")
 
 
@@ -320,6 +441,7 @@ def test_the_command_imports_nothing_heavy():
         ({"scenarios": normal(0)}, "not called"),
         ({"scenarios": lambda seed: {}}, "must return bf.simulate.Simulation"),
         ({"scenarios": lambda seed: normal(np.random.default_rng().integers(2**32))}, "same seed"),
+        ({"scenarios": lambda seed: normal(1)}, "same data for every seed"),
         ({"scenarios": "s", "methods": "nut"}, "method is 'nut'"),
         ({"scenarios": "s", "methods": "y ~ s(age)"}, "age"),
         ({"methods": {"draws": 500}}, "Name each"),

@@ -79,8 +79,8 @@ def plot_pointwise(
     keys = list(np.ndindex(*(found.sizes[dim] for dim in apart)))
     if not found.sizes["estimator"] or len(keys) > MOST_PANELS:
         raise ValueError(
-            f"That would be {len(keys) * bool(found.sizes['method'])} panels, but there must be 1 "
-            f"to {MOST_PANELS}. Choose a part that has {measure}, by result.sel(scenario=[...])."
+            f"That would be {len(keys) * bool(found.sizes['estimator'])} panels, but there must be "
+            f"1 to {MOST_PANELS}. Choose a part that has {measure}, by result.sel(scenario=[...])."
         )
     columns = min(len(keys), 4 if found.sizes[apart[-1]] not in (2, 3) else found.sizes[apart[-1]])
     rows = -(-len(keys) // columns)

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from bayesfda.arrays import Array
-from bayesfda.messages import ExtrapolationWarning
+from bayesfda.messages import ExtrapolationWarning, listed
 from bayesfda.simulate import Simulation, Target
 from bayesfda.simulate.simulation import ROW_AXES, has_term
 from bayesfda.study.isolation import isolated
@@ -128,12 +128,19 @@ def _judge(
         whole = ask(fit, prob=plan.prob, simultaneous=True) if "lower" in band else None
         _score(record, name, truth, band, whole)
         if plan.ranks:
+            if "draws" not in band:
+                raise TypeError("Ranks need draws, so the method must return a Posterior.")
             record.ranks |= _ranks(name, truth, band["draws"], plan.ranks, rng)
     for (label, null), holds in sim.nulls.items():
         if hasattr(fit, "test") and has_term(fit, label):
             if np.isnan(p := float(fit.test(label, null=null).p)):
                 raise ValueError(f"The test that {label} is {null} gave no p-value.")
             record.tests[f"{label} is {null}"] = p, bool(holds)
+    if not record.scores and not record.tests:
+        raise TypeError(
+            f"The method's result estimates none of the targets, which are {listed(targets)}. "
+            "Return a fit of the kind that the scenario's own fit() gives."
+        )
 
 
 def _aligned(values: Any, name: str, truth: xr.DataArray) -> Array:

@@ -94,7 +94,7 @@ class Tally:
             else:  # its grid moves with the data, so it has no points to follow
                 self.axes[task.scenario, target] = None
         for test, (p, holds) in record.tests.items():
-            reject = float(p < self.level)
+            reject = float(p <= self.level)
             self.rejected[*fit, test].add(np.array([reject, np.nan] if holds else [np.nan, reject]))
         for quantity, rank in record.ranks.items():
             self.ranks[*fit, quantity][task.replicate] = rank
