@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import multivariate_normal
+from scipy.signal import lfilter
+from scipy.stats import halfcauchy, multivariate_normal, norm
 from test_fpca import GRID, NOISE, covers, dense, gappy, rms, sparse, truth
 
 import bayesfda as bf
+from bayesfda.components.roughness import tau_unit
+from bayesfda.toolbox import hierarchy
 
 
 def fit(X, method="reml", **options):
@@ -61,6 +64,78 @@ def test_bands_cover(n, points, replicates):
         shares.append(covers(fit(X, "nuts").curves(), truth(scores, X.grid)).mean())
     error = 3 * np.std(shares, ddof=1) / np.sqrt(replicates)
     assert np.mean(shares) > max(0.92 - error, 0.75)
+
+
+@pytest.mark.parametrize(("n", "points"), [(60, (1, 2)), (6, 6)])
+def test_bands_cover_at_the_readings_where_the_data_barely_fix_the_noise(n, points):
+    shares = []
+    for seed in range(8):
+        X, scores = dense(n, points, seed=seed) if points == 6 else sparse(n, points, seed)
+        inside = covers(fit(X, "nuts", draws=150).curves(X.grid), truth(scores, X.grid))
+        shares.append(inside[X.observations()[:2]].mean())
+    assert np.mean(shares) > max(0.92 - 3 * np.std(shares, ddof=1) / np.sqrt(8), 0.8)
+
+
+def test_the_density_of_every_variance_matches_dense_algebra():
+    X = sparse(8, (1, 5))[0]
+    own, (rows, columns, values) = fit(X, order=3).smoother, X.observations()
+    B, rough = own.basis(X.grid[columns]), 1 / own.basis.roughness[3:] / tau_unit(own.basis)
+
+    def expected(theta):
+        sds, triangle = np.exp(theta[:6]), np.eye(3)
+        triangle[np.tril_indices(3, -1)] = np.sinh(theta[6:])
+        lines, bends = B[:, :3] @ triangle * sds[3:], B[:, 3:] * rough @ B[:, 3:].T
+        total = (lines @ lines.T + sds[2] ** 2 * bends) * (rows[:, None] == rows)
+        total += 100 * B[:, :3] @ B[:, :3].T + sds[1] ** 2 * bends + sds[0] ** 2 * np.eye(len(B))
+        prior = halfcauchy.logpdf(sds, scale=[0.3, 1, 1, 1, 1, 1]) + theta[:6]
+        y = (values - own.level) / own.unit
+        return multivariate_normal.logpdf(y, cov=total) + prior.sum() + norm.logpdf(theta[6:]).sum()
+
+    points = np.random.default_rng(0).normal(-0.5, 0.5, (2, 9))
+    found, slopes = hierarchy.likelihood(own, X)(points)
+    assert_allclose(found[0] - found[1], expected(points[0]) - expected(points[1]), atol=1e-4)
+    changes = [expected(points[0] + e) - expected(points[0] - e) for e in 1e-4 * np.eye(9)]
+    assert_allclose(slopes[0], np.divide(changes, 2e-4), atol=1e-3)
+
+
+LONG = np.linspace(0, 1, 200)
+
+
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_noise_that_lasts_and_is_shared_is_smoothed_away(gaps):
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(3):
+        clean = truth(rng.normal(size=(12, 2)), LONG)
+        shocks = rng.normal(0, 0.2, clean.shape) + rng.normal(0, 0.1, LONG.size)
+        values = clean + lfilter([1], [1, -0.6], shocks)
+        result = fit(bf.Curves(np.where(rng.random(clean.shape) < gaps, np.nan, values), LONG))
+        assert abs(np.exp(-LONG[1] / result.smoother.memory) - 0.6) < 0.1
+        shares.append(covers(result.curves(), clean).mean())
+    assert np.mean(shares) > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 150)
+
+
+@pytest.mark.parametrize(
+    "detail", [np.exp(-(((LONG - 0.4) / 0.012) ** 2)), 1.0 * (LONG > 0.5), 0.2 * np.sin(140 * LONG)]
+)
+def test_fine_detail_is_not_taken_for_lasting_noise(detail):
+    rng = np.random.default_rng(0)
+    clean = truth(rng.normal(size=(12, 2)), LONG) + detail
+    result = fit(bf.Curves(rng.normal(clean, 0.1), LONG))
+    assert "correlated" not in str(result)
+    assert rms(result.curves()["mean"] - clean) < 0.05
+
+
+@pytest.mark.parametrize("design", ["short", "serial"])
+def test_other_noise_models_keep_to_units_and_are_saved(design, tmp_path):
+    X = dense(6, 6 if design == "short" else 200, 0.3 * (design == "short"))[0]
+    shocks = np.random.default_rng(0).normal(0, 0.2, X.values.shape)
+    X = bf.Curves(X.values + lfilter([1], [1, -0.6], shocks), X.grid)
+    result = fit(X, "nuts")
+    result.save(tmp_path / "fit.nc")
+    band = bf.load(tmp_path / "fit.nc").curves()
+    assert band.equals(result.curves())
+    moved = fit(bf.Curves(1e3 * X.values + 1e6, 1e3 * X.grid + 1.7e9), "nuts").curves()
+    assert rms(((moved["mean"].values - 1e6) / 1e3 - band["mean"]) / band["sd"]) < 0.3
 
 
 def test_one_short_curve_on_a_large_basis_has_wide_bands():

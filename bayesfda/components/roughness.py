@@ -29,7 +29,17 @@ PROFILE_ROUNDS = 3
 CLEAR_GAIN = 1.0
 NOISE_FLOOR = 1e-10  # a variance, as a share of the readings'
 WIDE = 100.0  # and the variance of a wide prior
+NOISE_SCALE = 0.3  # of the prior on sigma, over the readings' sd
 BIN = 0.05  # in log(p / h)
+
+
+def tau_unit(basis: Basis) -> float:
+    """With it, tau is the sd of the penalised part of a curve."""
+    return float((1 / basis.roughness[basis.roughness > 0]).sum()) or 1.0
+
+
+def resized(basis: Basis, like: Basis) -> Basis:
+    return Basis.build(basis.axis, basis.low, basis.high, basis.kind, (like.size, *like.larger))
 
 
 class Spectrum(NamedTuple):
@@ -113,13 +123,24 @@ class Smoother(Stored):
     curves: int = 0  # to which the mean was fitted
     profile: NoiseProfile | None = None
 
+    def notes(self) -> list[str]:
+        return self.profile.notes() if self.profile else []
+
     def directions(self, batch: Projection) -> Directions:
         batch = batch.less(self.mean)
         V, h, p = diagonalise(batch.gram + np.diag(self.ridge), self.basis.roughness)
         return Directions(batch, V, h, p, batch.linear @ V)
 
+    def projections(self, curves: Curves) -> Iterable[Projection]:
+        return project(curves, self.basis, self.level, self.profile)
+
     def batches(self, curves: Curves) -> Iterable[Directions]:
-        return map(self.directions, project(curves, self.basis, self.level, self.profile))
+        return map(self.directions, self.projections(curves))
+
+    def fits(self, curves: Curves) -> Iterable[tuple[Array, Array, Array]]:
+        """Each batch's rows, its curves' coefficients, and their covariance over sigma**2."""
+        for d in self.batches(curves):
+            yield d.batch.rows, d.departures(self.lam) + self.mean, d.covariance(self.lam)
 
     @property
     def precision(self) -> Array:
@@ -212,9 +233,13 @@ def fit_smoother(
 
 
 def search_smoother(
-    curves: Curves, bases: list[Basis], gain_a_curve: float = 0.0, noise: float | None = None
-) -> Smoother:
-    """The best of `bases`, grown while that pays. Of many curves, a sample is fitted."""
+    curves: Curves, bases: list[Basis], gain_a_curve: float = 0.0, noise: float | None = None,
+    spare: int = 8,
+) -> Smoother:  # fmt: skip
+    """The best of `bases`, grown while that pays. Of many curves, a sample is fitted.
+
+    A size that does not pay is looked past if a curve has `spare` readings for each function.
+    """
     complete = not curves.is_ragged and (curves.counts == curves.grid.size).mean() > 0.95
     most = SEARCH_CURVES[0] if complete else max(SEARCH_CURVES[1], 3000 // curves.counts.mean())
     some = curves[:: int(-(-len(curves) // most))]
@@ -229,18 +254,14 @@ def search_smoother(
         grown = fit_smoother(some, best.basis.grown(steps), noise=noise)
         if grown.evidence > best.evidence + max(CLEAR_GAIN, gain_a_curve * len(some)):
             best, steps = grown, 1
-        elif steps < 3 and 8 * grown.basis.size < np.median(some.counts):
+        elif steps < 3 and spare * grown.basis.size < np.median(some.counts):
             steps += 1  # a fine ripple is invisible at the next size too
         else:
             break
     if len(bases) > 1 and best.basis is not first:
-        sizes = (best.basis.size, *best.basis.larger)
-        best = best_of(Basis.build(b.axis, b.low, b.high, b.kind, sizes) for b in bases)
+        best = best_of([resized(basis, best.basis) for basis in bases])
     for _ in range(PROFILE_ROUNDS):
-        fits = (
-            (d.batch.rows, d.departures(best.lam) + best.mean, d.covariance(best.lam))
-            for d in best.batches(some)
-        )
+        fits = best.fits(some)
         if not (profile := learn_profile(some, best.basis, best.level, fits, best.profile)):
             break
         best = fit_smoother(some, best.basis, profile, noise)

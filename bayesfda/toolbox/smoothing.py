@@ -1,7 +1,7 @@
 """smooth: each curve's posterior under a roughness penalty."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,19 +10,28 @@ import xarray as xr
 from bayesfda.arrays import Array
 from bayesfda.bases import Basis, BasisKind
 from bayesfda.components.pilot import learn_expansion
-from bayesfda.components.roughness import POOLED_CURVES, Smoother, search_smoother
+from bayesfda.components.roughness import (
+    NOISE_SCALE,
+    POOLED_CURVES,
+    Smoother,
+    search_smoother,
+    tau_unit,
+)
 from bayesfda.components.whitening import Part, Whitened
 from bayesfda.data.curves import Curves
 from bayesfda.data.sources import as_curves
 from bayesfda.engines.options import Options
 from bayesfda.fit import Run
 from bayesfda.messages import check_choice, check_whole
+from bayesfda.posterior.bands import Quantity
 from bayesfda.posterior.diagnostics import checked
 from bayesfda.runtime import job
 from bayesfda.terms.spline import sizes_to_try, span_of
 from bayesfda.toolbox.fpca import PrincipalComponents, fpca
+from bayesfda.toolbox.hierarchy import Hierarchy, sample_hierarchy
 from bayesfda.toolbox.result import Result, Seed, labels_of
 from bayesfda.toolbox.sampling import normal_draws, sample
+from bayesfda.toolbox.serial import SerialSmoother, with_serial_noise
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,6 +40,9 @@ LADDER = (20, 40, 80, 160, 320, 640)
 ORDERS = (2, 3, 4)
 FEW_POINTS = 12  # a curve with fewer cannot tell its own roughness from noise
 SHARING_CURVES = 10  # with fewer, principal components absorb the noise
+# Short curves have every variance sampled if they are few, or if they have their own times and
+# few readings beyond each one's first. The last bounds the cost.
+FEW_CURVES, FEW_REPEATS, FEW_READINGS = 20, 200, 800
 MIXED_DRAWS = 64  # of the smoothness, over which a band's moments are averaged
 
 
@@ -39,6 +51,7 @@ class SmoothCurves(Result):
     """What `smooth` returns."""
 
     smoother: Smoother
+    hierarchy: Hierarchy | None = None
 
     def notes(self) -> list[str]:
         basis = self.smoother.basis
@@ -48,9 +61,9 @@ class SmoothCurves(Result):
         penalty = "harmonic acceleration" if kind.penalty == "harmonic" else f"order {kind.order}"
         period = f", period {basis.high - basis.low:g}" if kind.periodic else ""
         return [
-            f"{len(self.ids)} curves smoothed by {basis.size} {functions}{period}; "
-            f"penalty: {penalty}.",
-            *(self.smoother.profile.notes() if self.smoother.profile else []),
+            f"{len(self.ids)} curve{'s' * (len(self.ids) > 1)} smoothed by {basis.size} "
+            f"{functions}{period}; penalty: {penalty}.",
+            *self.smoother.notes(),
         ]
 
     def curves(
@@ -63,10 +76,20 @@ class SmoothCurves(Result):
     ) -> xr.Dataset:
         """A Band over `curve` and `t` of the curves without noise, or of a derivative."""
         fit, times = self.smoother, self._times(at, self.smoother.basis.kind.periodic)
-        B = fit.basis(times, check_whole("deriv", deriv, 0, 7))
-        mean = B @ fit.mean + (0 if deriv else fit.level)
+        B, level = fit.basis(times, check_whole("deriv", deriv, 0, 7)), 0 if deriv else fit.level
+        axes = {"curve": self.ids, "t": times}
+        if (hierarchy := self.hierarchy) is None:
+            quantity = self._given_spreads(axes, B, B @ fit.mean + level)
+        else:
+            drawn = partial(hierarchy.coefficients, fit, self.data, self.run.seed)
+            quantity = self._quantity(axes, lambda rows: B @ drawn(rows).mT + level)
+        return quantity.band(prob, simultaneous, draws)
+
+    def _given_spreads(self, axes: dict[str, Array], B: Array, mean: Array) -> Quantity:
+        """The curves, where only tau and sigma vary between draws."""
+        fit = self.smoother
         sigmas = self.run.scalars["sigma"]
-        lams = (sigmas / self.run.scalars["tau"]) ** 2 * _tau_unit(fit.basis)
+        lams = (sigmas / self.run.scalars["tau"]) ** 2 * tau_unit(fit.basis)
         # Each group of draws with a like smoothness counts as its middle one.
         count = min(MIXED_DRAWS, lams.size)
         order, edges = np.argsort(lams), np.arange(count + 1) * lams.size // count
@@ -77,7 +100,7 @@ class SmoothCurves(Result):
         weights = np.array([shares, shares * standard, variances, shares * typical])
 
         def moments(rows: slice) -> tuple[Array, Array]:
-            means, sds = np.empty((2, rows.stop - rows.start, times.size))
+            means, sds = np.empty((2, rows.stop - rows.start, len(B)))
             for found in fit.batches(self.data[rows]):
                 gains, functions = found.gains(typical[:, None, None]), found.V.mT @ B.T
                 gain, drift, spread, pull = np.tensordot(weights, gains, 1)
@@ -103,10 +126,9 @@ class SmoothCurves(Result):
             return B @ values.mT + mean[:, None]
 
         # A few curves leave sigma and tau loose, and their posterior far from normal.
-        is_normal = fit.curves >= POOLED_CURVES or self.method == "reml"
-        axes = {"curve": self.ids, "t": times}
-        quantity = self._quantity(axes, compute, moments if is_normal else None)
-        return quantity.band(prob, simultaneous, draws)
+        is_loose = fit.curves < POOLED_CURVES and not isinstance(fit, SerialSmoother)
+        is_normal = self.method == "reml" or not is_loose
+        return self._quantity(axes, compute, moments if is_normal else None)
 
     @cached_property
     def _population(self) -> PrincipalComponents:
@@ -138,14 +160,9 @@ class SmoothCurves(Result):
         return plot_smooth(shown, [some.curves(times, d) for d in range(min(degree, 2) + 1)])
 
 
-def _tau_unit(basis: Basis) -> float:
-    """With it, tau is the sd of the penalised part of a curve."""
-    return float((1 / basis.roughness[basis.roughness > 0]).sum()) or 1.0
-
-
 def _bases(
     curves: Curves, basis: str, k: int | None, degree: int, order: int | None,
-    penalty: str | None, period: float | None,
+    penalty: str | None, period: float | None, is_hierarchy: bool,
 ) -> list[Basis]:  # fmt: skip
     """One for each order of penalty that is worth trying."""
     penalty = penalty or ("harmonic" if basis == "fourier" and order is None else "difference")
@@ -156,7 +173,7 @@ def _bases(
         )
     if order is None and penalty != "harmonic":
         most = check_whole("degree", degree, 1, 7)
-        if len(curves) < SHARING_CURVES:  # leave readings to show the noise
+        if len(curves) < SHARING_CURVES and not is_hierarchy:  # leave readings to show the noise
             most = min(most, max(longest // 2 - 1, 2))
         orders = [own for own in ORDERS if own <= most] or [1]
     else:
@@ -173,6 +190,14 @@ def _bases(
             f"Smoothing needs a curve with {free + 1}, or {POOLED_CURVES} curves to pool."
         )
     return bases
+
+
+def _says_little(curves: Curves) -> bool:
+    """Whether the curves share a mean, yet fix none of the variances well."""
+    count, readings = len(curves), int(curves.counts.sum())
+    if count < POOLED_CURVES or np.median(curves.counts) >= FEW_POINTS or readings > FEW_READINGS:
+        return False
+    return count <= FEW_CURVES or (readings - count <= FEW_REPEATS and not curves.shares_grid)
 
 
 def _shared_noise(curves: Curves) -> Array | None:
@@ -203,7 +228,8 @@ def smooth(
     The curves share one smoothness `tau` and one noise sd `sigma`, which are sampled ("nuts",
     "advi") or estimated ("reml"). `basis` is "bspline", "cyclic" or "fourier". The size `k` and
     the penalty's `order` are chosen by marginal likelihood; for "fourier" the penalty is the
-    harmonic acceleration unless an order is given.
+    harmonic acceleration unless an order is given. On long curves, noise that lasts for a few
+    readings is recognised, and is smoothed away too.
 
     >>> import bayesfda as bf
     >>> t = np.linspace(0, 10, 200)
@@ -215,21 +241,25 @@ def smooth(
     check_choice("method", method, ("nuts", "advi", "reml"))
     curves, rng = as_curves(X), np.random.default_rng(seed)
     options = Options(method, draws, chains, target_accept=target_accept)
-    bases = _bases(curves, basis, k, degree, order, penalty, period)
+    is_hierarchy = method != "reml" and _says_little(curves)
+    bases = _bases(curves, basis, k, degree, order, penalty, period, is_hierarchy)
     with job(progress=progress):
+        if is_hierarchy:
+            fit, hierarchy, run = sample_hierarchy(curves, bases, options, rng)
+            return SmoothCurves(checked(run), curves.samples, labels_of(curves), fit, hierarchy)
         shared = _shared_noise(curves)
         noise = None if shared is None else float(np.median(shared)) ** 2
-        fit = search_smoother(curves, bases, noise=noise)
-        if fit.curves < len(curves):
+        fit = with_serial_noise(search_smoother(curves, bases, noise=noise, spare=4), curves, bases)
+        if POOLED_CURVES <= fit.curves < len(curves):
             fit = fit.with_mean(fit.batches(curves))[0]
         spectrum = fit.spectrum(fit.batches(curves))
         spectrum = spectrum if noise is None else spectrum.given(noise)
         lam, variance, _ = spectrum.best()
-        scale = np.log([np.sqrt(_tau_unit(fit.basis)), 1.0])
+        scale = np.log([np.sqrt(tau_unit(fit.basis)), 1.0])
         logs = np.tile(0.5 * np.log([variance / lam, variance]), (options.count, 1))
         run = Run(method, chains, options.count, int(rng.integers(2**32)))
         if method != "reml":
-            likelihood = spectrum.likelihood(np.log([fit.unit, 0.3 * fit.unit]) - scale)
+            likelihood = spectrum.likelihood(np.log([fit.unit, NOISE_SCALE * fit.unit]) - scale)
             density = Whitened(likelihood, [Part(2)], logs[0], np.zeros(0), np.full(2, 1e-3))
             density.move_to_mode()
             density.is_cheap = True
