@@ -54,8 +54,8 @@ def test_sampler_matches_importance_sampling_from_the_prior(patterns):
     ]
     joint, on = sample_pairs(sets, (np.ones(1), np.ones(1)), 1, 2, 10_000, 3, rng)
     slope = rng.choice([0, 0, *SCALES], size) * rng.normal(size=size) * rng.normal(size=size)
-    x = 1 / rng.chisquare(1, size)
-    y = slope**2 * x + (np.mean(errors / (1 + errors)) + LEAST_RESIDUAL) / rng.chisquare(1, size)
+    x, residual = 1 / rng.chisquare(1, size), 2 * np.mean(errors / (1 + errors)) + LEAST_RESIDUAL
+    y = slope**2 * x + residual / rng.chisquare(1, size)
     log_weights = np.zeros(size)
     for (u, v), error in zip(z, np.broadcast_to(errors, count), strict=True):
         determinant = (x + error) * (y + error) - (slope * x) ** 2
@@ -100,6 +100,23 @@ def test_independent_sets():
     assert found.test().p > 0.01
 
 
+@pytest.mark.filterwarnings("ignore::bayesfda.ConvergenceWarning")
+@pytest.mark.parametrize("both", [False, True])
+def test_a_set_that_is_mostly_noise_shows_no_correlation(both):
+    rng, chances = np.random.default_rng(4), []
+    for _ in range(5):
+        X, Y = (bf.Curves(rng.normal(0.1 * rng.normal(size=(30, 1)), 1, (30, 41)), T) for _ in "xy")
+        Y = Y if both else simulate(rng, (0, 0), n=30)[1]
+        chances.append(bf.cca(X, Y, draws=300, chains=2, seed=0).probability)
+    assert np.median(chances) < 0.7  # one half a priori
+
+
+def test_the_sets_may_change_places(curves, fit):
+    swapped = bf.cca(*curves[::-1], seed=0)
+    assert_allclose(swapped.correlations()["mean"], fit.correlations()["mean"], atol=1e-6)
+    assert_allclose(abs(swapped.patterns("y")["mean"]), abs(fit.patterns("x")["mean"]), atol=0.02)
+
+
 def test_noise_in_sparse_curves_does_not_weaken_the_correlation():
     X, Y = simulate(np.random.default_rng(3), (0.9, 0), n=300, points=5, noise=0.7)
     found = bf.cca(X, Y, draws=500, chains=2, seed=0)
@@ -131,3 +148,5 @@ def test_bad_input(curves, fit):
         bf.cca(X, Y.values)
     with pytest.raises(ValueError, match="side is 'z'"):
         fit.weights("z")
+    with pytest.raises(ValueError, match="Give t in the units"):
+        fit.variates("x", Y)

@@ -131,4 +131,6 @@ def test_bad_input(truth, fit):
     with pytest.warns(bf.ConvergenceWarning, match="max_clusters"):
         bf.cluster(X, max_clusters=2, seed=0)
     with pytest.warns(bf.ExtrapolationWarning):
-        fit.predict(bf.Curves([[0, 1]], [0.5, 2]))
+        fit.predict(bf.Curves([[0, 1]], [0.5, 1.2]))
+    with pytest.raises(ValueError, match="Give t in the units"):
+        fit.predict(bf.Curves([[0, 1]], [1.7e9, 1.8e9]))

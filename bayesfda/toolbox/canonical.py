@@ -111,9 +111,9 @@ class Canonical(Result):
     ) -> xr.Dataset:  # fmt: skip
         """A Band over `curve` and `pair`, from a curve's own readings. Each has variance 1."""
         index, own = self._side(side)
-        curves = own.data if new is None else as_curves(new, "new")
-        own._times(curves.domain)  # warns if they reach beyond the fit
-        evidence, directions = self.reductions[index].evidence(curves), self.directions[index]
+        reduction, directions = self.reductions[index], self.directions[index]
+        curves = own.data if new is None else reduction.centre.within_domain(as_curves(new, "new"))
+        evidence = reduction.evidence(curves)
         roots = np.linalg.cholesky(evidence.covariances)
         roots = np.broadcast_to(roots, (len(curves), *roots.shape[1:]))
 

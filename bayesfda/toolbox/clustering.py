@@ -61,8 +61,8 @@ class Clustering(Result):
 
     def membership(self, new: Any = None) -> pd.DataFrame:
         """The chance of each cluster (columns) for each curve (rows), fitted or `new`."""
-        curves = self.data if new is None else as_curves(new, "new")
-        self._times(curves.domain)  # warns if they reach beyond the fit
+        centre = self.reduction.centre
+        curves = self.data if new is None else centre.within_domain(as_curves(new, "new"))
         with job():
             chances = self.mixture.membership(self.reduction.evidence(curves))
         columns = pd.RangeIndex(self.n_clusters, name="cluster")

@@ -27,6 +27,9 @@ def sample_pairs(
 ) -> tuple[Array, Array]:  # fmt: skip
     """The covariances of both sets' scores together, and the number of pairs, draw by draw."""
     x, y = sets
+    if _unknown(x) > _unknown(y):  # regress on the set that is read better
+        joint, counts = sample_pairs((y, x), variances[::-1], pairs, chains, draws, thin, rng)
+        return np.roll(joint, x.size, (1, 2)), counts
     size, patterns = x.size + y.size, max(len(x.covariances), len(y.covariances))
     precisions = np.zeros((patterns, size, size))
     precisions[:, : x.size, : x.size] = x.precisions
@@ -34,8 +37,9 @@ def sample_pairs(
     linear = np.hstack([x.linear, y.linear])
     if patterns == 1:  # only the scatter matters, so a few rows can stand for all the curves
         linear = np.linalg.qr(linear - linear.mean(axis=0), mode="r")[: len(x) - 1]
-    # One curve's worth of prior. A residual far below the error of measurement cannot be seen.
-    residual = y.covariances.mean(axis=0) + LEAST_RESIDUAL * np.eye(y.size)
+    # One curve's worth of prior. A residual far below either set's error of measurement cannot be
+    # seen, and a prior that favoured one would pass y off as the unknown part of x.
+    residual = y.covariances.mean(axis=0) + (_unknown(x) + LEAST_RESIDUAL) * np.eye(y.size)
     scatter = block_diag(np.eye(x.size), residual)
     priors = [v ** DECAYS[:, None] for v in variances]
     priors = [prior / prior.sum(axis=1, keepdims=True) for prior in priors]
@@ -49,6 +53,11 @@ def sample_pairs(
 
     joints, counts = zip(*in_parallel(run, rng.spawn(chains), "Sampling"), strict=True)
     return np.linalg.inv(np.concatenate(joints)), np.concatenate(counts)
+
+
+def _unknown(evidence: Evidence) -> float:
+    """The largest share of a score's variance that the readings leave open."""
+    return float(np.linalg.eigvalsh(evidence.covariances.mean(axis=0))[-1])
 
 
 # The matrices are so small that plain loops beat LAPACK.
