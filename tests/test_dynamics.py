@@ -180,3 +180,12 @@ def test_bad_input(curves, fit):
         bf.dynamics(bf.Curves(np.ones((3, T.size)), T))
     with pytest.raises(ValueError, match="forcing=True"):
         fit.forcing()
+
+
+def test_disturbance_is_not_counted_as_noise():
+    errors = []
+    for seed in range(6):
+        X = simulate(np.random.default_rng(seed), damped, disturbance=0.7)
+        own, fine = (bf.dynamics(X, size=k, seed=0).run.scalars["sigma"] for k in (None, 80))
+        errors.append((own.mean() - fine.mean()) / fine.std())
+    assert abs(np.mean(errors)) < 0.25

@@ -17,6 +17,7 @@ LOG_SDS = ((0.0, -1.0), (-0.9, -0.1))  # of the signal and the noise, at those s
 SCOUTS = 30  # ragged curves that choose the start
 ENOUGH_NATS = 0.002  # left to gain, when a search stops
 SIZE_NATS = 2.0  # a larger basis is taken if it moves the fit by this much
+SETTLED, SETTLED_NOISE = 0.25, 0.01  # squared moves, in posterior sds, that end the search for it
 MAX_STEPS = 150
 CANDIDATES = 400
 WIDE_SD, SCALE_SD = 10.0, 2.5
@@ -136,15 +137,20 @@ def find_mode(wanted: Equation, curves: Curves, sizes: tuple[int, ...]) -> tuple
     theta[: equation.operator_size : equation.coefficient_size] = mode.theta[: equation.order]
     theta[equation.operator_size :] = mode.theta[equation.order :]
     mode = _smoothed(Mode(Likelihood(equation, curves), theta))
+    resolved = len(sizes) == 1
     for size in sizes[sizes.index(equation.size) + 1 :]:
         finer = Likelihood(replace(equation, size=size), curves)
-        if abs(finer(mode.theta)[0] - mode.likelihood(mode.theta)[0]) < SIZE_NATS:
-            return mode, True
+        (value, slope, _), (last, last_slope, _) = finer(mode.theta), mode.likelihood(mode.theta)
+        resolved |= abs(value - last) < SIZE_NATS
+        # Disturbance that the splines cannot follow adds to the noise, so that must settle too.
+        noise = mode.covariance[-1] @ (slope - last_slope)
+        if resolved and noise**2 < SETTLED_NOISE * mode.covariance[-1, -1]:
+            break
         mode, coarse = _smoothed(Mode(finer, mode.theta, mode.scales)), mode
         shift = (mode.theta - coarse.theta)[: equation.linear_size]
-        if shift @ np.linalg.solve(mode.covariance[: shift.size, : shift.size], shift) < 0.25:
-            return mode, True
-    return mode, len(sizes) == 1
+        moved = shift @ np.linalg.solve(mode.covariance[: shift.size, : shift.size], shift)
+        resolved |= bool(moved < SETTLED)
+    return mode, resolved
 
 
 def _smoothed(mode: Mode) -> Mode:
