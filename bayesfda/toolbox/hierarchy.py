@@ -22,7 +22,6 @@ from bayesfda.components.roughness import (
     Smoother,
     fit_smoother,
     resized,
-    search_smoother,
     tau_unit,
 )
 from bayesfda.components.whitening import Likelihood, Part, Whitened
@@ -33,6 +32,7 @@ from bayesfda.native import Packet, helper, integers, kernel, matrix, pointer, v
 from bayesfda.stored import Stored
 from bayesfda.toolbox.sampling import normal_draws, sample
 
+MOST_FUNCTIONS = 40  # the density's cost goes as their cube
 NOISE_FLOOR = 1e-8  # a variance
 FIRST_NOISES = (0.3, 0.03)  # sds at which the search starts: there may be a mode near each
 TABLE, VALUES, STARTS, SHAPE, SLOTS = range(5)
@@ -59,10 +59,9 @@ class Hierarchy(Stored):
 
 
 def sample_hierarchy(
-    curves: Curves, bases: list[Basis], options: Options, rng: np.random.Generator
+    first: Smoother, curves: Curves, bases: list[Basis], options: Options, rng: np.random.Generator
 ) -> tuple[Smoother, Hierarchy, Run]:
-    """On the best of `bases`, at the size that a first fit chooses. The Run lacks its checks."""
-    first = search_smoother(curves, bases)
+    """On the best of `bases`, at the size of the `first` fit. The Run lacks its checks."""
     fits = (fit_smoother(curves, resized(b, first.basis), first.profile) for b in bases)
     modes = (_at_mode(fit, curves, noise) for fit in fits for noise in FIRST_NOISES)
     _, density, fit = max(modes, key=lambda found: found[0])

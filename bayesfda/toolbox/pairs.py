@@ -28,8 +28,8 @@ def sample_pairs(
     """The covariances of both sets' scores together, and the number of pairs, draw by draw."""
     x, y = sets
     if _unknown(x) > _unknown(y):  # regress on the set that is read better
-        joint, counts = sample_pairs((y, x), variances[::-1], pairs, chains, draws, thin, rng)
-        return np.roll(joint, x.size, (1, 2)), counts
+        joint, on = sample_pairs((y, x), variances[::-1], pairs, chains, draws, thin, rng)
+        return np.roll(joint, x.size, (1, 2)), on
     size, patterns = x.size + y.size, max(len(x.covariances), len(y.covariances))
     precisions = np.zeros((patterns, size, size))
     precisions[:, : x.size, : x.size] = x.precisions

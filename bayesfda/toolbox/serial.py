@@ -78,17 +78,15 @@ class SerialSmoother(Smoother):
 def with_serial_noise(plain: Smoother, curves: Curves, bases: list[Basis]) -> Smoother:
     """A fit with serial noise if the curves call for one, and else `plain`, which has none."""
     points = float(np.median(curves.counts))
-    if points < LEAST_READINGS:
+    if points < LEAST_READINGS or _repeats_a_time(curves):
         return plain
     is_complete = not curves.is_ragged and (curves.counts == curves.grid.size).all()
     some = curves[:: -(-len(curves) // SEARCH_CURVES[not is_complete])]
-    if any((np.diff(t) == 0).any() for _, t, _ in _patterns(some)):
-        return plain
     if plain.basis.size <= bases[0].size:
         left = _residuals(plain, some[:: 1 + len(some) // 20])
         if _correlation(left, 1) < 0:  # as smoothing makes it, where the noise is independent
             return plain
-    rival = SerialSmoother(**vars(plain) | {"curves": 0}).on(plain.basis)
+    rival = replace(SerialSmoother(**vars(plain)), curves=0).on(plain.basis)
     width = float(np.ptp(curves.domain))
     bounds = np.log(0.2 * width / points), np.log(LONGEST * width)
 
@@ -117,6 +115,13 @@ def with_serial_noise(plain: Smoother, curves: Curves, bases: list[Basis]) -> Sm
     # Only now, since a new profile could hide a peak.
     profile = learn_profile(some, best.basis, best.level, best.fits(some), best.profile)
     return best_memory(replace(best, profile=profile))
+
+
+def _repeats_a_time(curves: Curves) -> bool:
+    if not curves.is_ragged:
+        return False
+    rows, columns, _ = curves.observations()
+    return bool(((np.diff(rows) == 0) & (np.diff(columns) == 0)).any())
 
 
 def _patterns(curves: Curves) -> Iterator[tuple[Array, Array, Array]]:

@@ -28,7 +28,7 @@ from bayesfda.posterior.diagnostics import checked
 from bayesfda.runtime import job
 from bayesfda.terms.spline import sizes_to_try, span_of
 from bayesfda.toolbox.fpca import PrincipalComponents, fpca
-from bayesfda.toolbox.hierarchy import Hierarchy, sample_hierarchy
+from bayesfda.toolbox.hierarchy import MOST_FUNCTIONS, Hierarchy, sample_hierarchy
 from bayesfda.toolbox.result import Result, Seed, labels_of
 from bayesfda.toolbox.sampling import normal_draws, sample
 from bayesfda.toolbox.serial import SerialSmoother, with_serial_noise
@@ -136,6 +136,8 @@ class SmoothCurves(Result):
         period = basis.high - basis.low if basis.kind.periodic else None
         method = "nuts" if self.method == "nuts" else "advi"
         options: dict[str, Any] = {"basis": basis.kind.basis, "period": period}
+        if isinstance(self.smoother, SerialSmoother):  # a larger basis would follow the noise
+            options["k"] = basis.size
         return fpca(self.data, 1, method, seed=self.run.seed, **options)
 
     def mean(self, at: Any = None, deriv: int = 0, **band: Any) -> xr.Dataset:
@@ -162,7 +164,7 @@ class SmoothCurves(Result):
 
 def _bases(
     curves: Curves, basis: str, k: int | None, degree: int, order: int | None,
-    penalty: str | None, period: float | None, is_hierarchy: bool,
+    penalty: str | None, period: float | None, every_order: bool,
 ) -> list[Basis]:  # fmt: skip
     """One for each order of penalty that is worth trying."""
     penalty = penalty or ("harmonic" if basis == "fourier" and order is None else "difference")
@@ -173,7 +175,7 @@ def _bases(
         )
     if order is None and penalty != "harmonic":
         most = check_whole("degree", degree, 1, 7)
-        if len(curves) < SHARING_CURVES and not is_hierarchy:  # leave readings to show the noise
+        if len(curves) < SHARING_CURVES and not every_order:  # leave readings to show the noise
             most = min(most, max(longest // 2 - 1, 2))
         orders = [own for own in ORDERS if own <= most] or [1]
     else:
@@ -241,12 +243,15 @@ def smooth(
     check_choice("method", method, ("nuts", "advi", "reml"))
     curves, rng = as_curves(X), np.random.default_rng(seed)
     options = Options(method, draws, chains, target_accept=target_accept)
-    is_hierarchy = method != "reml" and _says_little(curves)
-    bases = _bases(curves, basis, k, degree, order, penalty, period, is_hierarchy)
+    build = partial(_bases, curves, basis, k, degree, order, penalty, period)
+    bases = build(every_order=False)
     with job(progress=progress):
-        if is_hierarchy:
-            fit, hierarchy, run = sample_hierarchy(curves, bases, options, rng)
-            return SmoothCurves(checked(run), curves.samples, labels_of(curves), fit, hierarchy)
+        first = (
+            search_smoother(curves, bases) if method != "reml" and _says_little(curves) else None
+        )
+        if first and first.basis.size <= MOST_FUNCTIONS:
+            fit, drawn, run = sample_hierarchy(first, curves, build(every_order=True), options, rng)
+            return SmoothCurves(checked(run), curves.samples, labels_of(curves), fit, drawn)
         shared = _shared_noise(curves)
         noise = None if shared is None else float(np.median(shared)) ** 2
         fit = with_serial_noise(search_smoother(curves, bases, noise=noise, spare=4), curves, bases)
