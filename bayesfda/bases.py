@@ -16,7 +16,7 @@ from bayesfda.stored import Stored
 MAX_SIZE = 1000
 CROWDED = 0.2  # knots are uneven if 90% of the values lie in less than this share of the range
 # A penalty between first and second differences leaves more room for a narrow feature that the data
-# barely show. Bands then cover better, and the error is no larger.
+# barely show. Bands then cover better, at about the same error.
 LENIENT = 0.75
 PENALTIES = ("difference", "derivative", "harmonic")
 _legendre = cache(np.polynomial.legendre.leggauss)

@@ -176,3 +176,22 @@ def test_lifetimes_far_from_zero():
         seed=0
     )
     assert abs(post.summary().loc["z", "mean"] - 1) < 3.5 * post.summary().loc["z", "sd"]
+
+
+@pytest.mark.parametrize(("family", "inverse"), [("bernoulli", special.expit), ("poisson", np.exp)])
+def test_a_simultaneous_band_of_the_mean_is_that_of_the_link(family, inverse):
+    sim = bf.simulate.regression("s", family, seed=1)
+    post = sim.fit(method="advi", seed=1, draws=250)
+    mean, link = (post.predict(kind=k, simultaneous=True, draws=True) for k in ("mean", "link"))
+    for end in ("lower", "upper"):
+        np.testing.assert_allclose(mean[end], inverse(link[end]), rtol=1e-6)
+    np.testing.assert_allclose(mean["mean"], mean["draws"].mean(("chain", "draw")))
+
+
+def test_yes_and_no_mark_events_and_ask_for_the_bernoulli_family():
+    data = bf.simulate.regression("linear", "cox", seed=1).data
+    worded = data | {"event": np.where(data["event"], "Yes", "No")}
+    fits = [bf.Model("y ~ z", d, "cox", event="event").fit("reml", seed=1) for d in (data, worded)]
+    assert fits[0].summary().equals(fits[1].summary())
+    with pytest.raises(ValueError, match='family="bernoulli"'):
+        bf.Model("event ~ z", worded)

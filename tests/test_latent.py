@@ -223,3 +223,9 @@ def test_the_mode_is_not_stranded_where_sigma_is_near_zero(seed):
     sim = bf.simulate.sparse_fgam(400, "hill", seen=4, noise=2, test=0, seed=seed)
     sigma = bf.Model("y ~ af(X)", sim.data).fit("reml", seed=0).summary().loc["sigma", "mean"]
     assert 0.5 < sigma / (sim.mean.std() / 2) < 2
+
+
+def test_reconstruction_needs_only_the_curves():
+    sim = bf.simulate.regression("sparse lf + linear", n=60, seed=1)
+    post, new = sim.fit(method="advi", seed=1, draws=100), sim.test.data
+    assert post.reconstruct({"X": new["X"]}).equals(post.reconstruct(new))

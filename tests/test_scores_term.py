@@ -62,6 +62,21 @@ def test_smooth_scores_find_a_bend():
     assert post.effect("fpc(X)")["mean"].dims == ("component", "score")
 
 
+def test_smooth_scores_allow_for_turned_eigenfunctions():
+    """Each sample's scores are mixed by an angle of 0.15, so the truth is not additive in them."""
+    rng, covered = np.random.default_rng(0), []
+    turn = np.array([[np.cos(0.15), np.sin(0.15)], [-np.sin(0.15), np.cos(0.15)]])
+    for _ in range(5):
+        white = np.linalg.qr(np.c_[np.ones(100), rng.standard_normal((100, 2))])[0][:, 1:]
+        scores = 10 * white * [2, 1.4]
+        signal = (scores @ turn)[:, 1] ** 2
+        X = bf.Curves(rng.normal(scores @ waves(GRID), 0.01), GRID)
+        band = fit("fpc(X, smooth=True)", X, signal)[0].predict()
+        assert rms(band["mean"] - signal) < 0.3  # the best additive fit is off by 0.8
+        covered.append(((band["lower"] < signal) & (signal < band["upper"])).mean())
+    assert np.mean(covered) > 0.9
+
+
 def test_sparse_curves_predict():
     (X, scores), (new, new_scores) = sparse(), sparse(seed=1)
     y = pd.Series(np.random.default_rng(1).normal(scores @ SLOPES, 0.3), X.ids)

@@ -58,6 +58,8 @@ class Factor(Stored):
         return tuple(self.levels[code] for code in np.unique(self.codes) if code >= 0)
 
 
+TRUTHS = {"false": 0, "true": 1, "no": 0, "yes": 1}
+
 type Column = Array | Factor | Samples
 
 
@@ -145,7 +147,7 @@ class Frame(Stored):
     def numbers(self, variable: Variable) -> Array:
         column = self._scalars(variable)
         if isinstance(column, Factor):
-            levels = [{"False": 0, "True": 1}.get(level, level) for level in column.levels]
+            levels = [TRUTHS.get(level.lower(), level) for level in column.levels]
             column = as_numbers(np.array([*levels, None], object), variable.column)[column.codes]
         values = column.astype(float, copy=False)
         return values if variable.function is None else _transformed(values, variable)

@@ -93,6 +93,13 @@ class Family(Stored, ABC):
     def encode(self, frame: Frame, variable: Variable) -> Array:
         if frame.is_curves(variable):
             raise ValueError(f"The response {variable} holds curves; it must be one value a row.")
+        if frame.is_factor(variable):
+            levels = frame.factor(variable).used_levels()
+            if not set(levels) <= {"False", "True"} and all(level.isalpha() for level in levels):
+                raise ValueError(
+                    f"The response {variable} holds the labels {listed(map(repr, levels))}. Use "
+                    f'family="{"bernoulli" if len(levels) == 2 else "categorical"}".'
+                )
         return frame.numbers(variable)
 
     def learn(self, response: Response, name: str) -> Self:
@@ -168,6 +175,11 @@ class Family(Stored, ABC):
 
     def mean(self, eta: Array, psi: Array) -> Array:
         return LINKS[self.link].inverse(eta[0])
+
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        """The bounds of what `mean` returns."""
+        return self.support
 
     @abstractmethod
     def sample(self, eta: Array, psi: Array, given: Response, rng: np.random.Generator) -> Array:

@@ -159,6 +159,10 @@ class Cox(Family):
         risk = np.ascontiguousarray(super().mean(eta, psi))
         return _expected_lives(risk, np.ascontiguousarray(self.hazards(psi)), np.diff(self.breaks))
 
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        return 0.0, float(self.breaks[-1])
+
     def sample(self, eta: Array, psi: Array, given: Response, rng: np.random.Generator) -> Array:
         remaining = rng.exponential(size=eta[0].shape) / np.maximum(super().mean(eta, psi), 1e-100)
         return _lifetimes(remaining, np.maximum(self.hazards(psi), 1e-100), self.breaks)

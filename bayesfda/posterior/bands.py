@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy.special import ndtri
+from scipy.special import expit, ndtri
 
 from bayesfda.arrays import Array, count_cells
 from bayesfda.messages import check_between
 from bayesfda.runtime import chunks, for_each, in_parallel, job
+
+type Summary = tuple[Array, Array, Array, Array]  # the mean, sd, lower and upper end
 
 CHUNK_VALUES = 500_000
 MOMENT_COST = 8  # the moments of a cell take about as much memory as this many draws
@@ -23,7 +26,8 @@ class Quantity:
 
     The leading axes, flattened, are `rows` rows. ``compute(some rows)`` returns a new array with
     those rows first and the draws last. If the posterior is normal and too large to summarise from
-    draws, ``moments(some rows)`` returns its mean and sd.
+    draws, ``moments(some rows)`` returns its mean and sd. The draws lie within `support`, and
+    on its ends only if it `reaches_ends`, as new counts do.
     """
 
     axes: dict[str, Array]
@@ -33,6 +37,7 @@ class Quantity:
     count: int
     support: tuple[float, float] = (-np.inf, np.inf)
     moments: Callable[[slice], tuple[Array, Array]] | None = None
+    reaches_ends: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -67,9 +72,10 @@ class Quantity:
         """The mean, the sd and an equal-tailed interval.
 
         A simultaneous band stretches that interval about the mean by one factor everywhere, the
-        least that holds a share `prob` of the draws whole.
+        least that holds a share `prob` of the draws whole. A bounded quantity is stretched on the
+        log or logit scale, where its tails are nearer to normal.
         """
-        prob, parts = check_between("prob", prob, 0, 1), self._parts(self.count)
+        prob = check_between("prob", prob, 0, 1)
         kept = {"draws": self.draws()} if draws else {}
         summary = np.empty((4, self.rows, int(np.prod(self.shape)) // self.rows))
         if draws:
@@ -81,45 +87,84 @@ class Quantity:
             return self.compute(rows).reshape(rows.stop - rows.start, -1, self.count)
 
         def summarise(rows: slice) -> None:
-            if self.moments is None:
-                summary[:, rows] = pointwise(by_cell(rows), prob)
-                return
-            mean, sd = (np.reshape(m, (rows.stop - rows.start, -1)) for m in self.moments(rows))
-            reach = ndtri((1 + prob) / 2) * sd
-            for target, values in zip(summary, (mean, sd, mean - reach, mean + reach), strict=True):
-                target[rows] = values
-
-        def stretch(rows: slice) -> Array:
-            mean, sd, lower, upper = summary[:, rows, :, None]
-            deviation = by_cell(rows) - mean
-            # A side with next to no width, as in a very skewed posterior, must not decide it all.
-            scales = [
-                1 / np.maximum(side, 0.5 * sd + 1e-300) for side in (upper - mean, mean - lower)
-            ]
-            below = deviation * -scales[1]
-            deviation *= scales[0]
-            return np.fmax(*(np.fmax.reduce(side, axis=(0, 1)) for side in (deviation, below)))
+            summary[:, rows] = (
+                self._normal(rows, prob) if self.moments else pointwise(by_cell(rows), prob)
+            )
 
         with job(progress=None):
-            for_each(summarise, self._parts(MOMENT_COST) if self.moments else parts, "Bands")
             if simultaneous:
-                factors = np.zeros(self.count)
-                for part in in_parallel(stretch, parts, "Simultaneous band"):
-                    np.fmax(factors, part, out=factors)
-                factor = max(float(np.quantile(factors, prob, method="higher")), 1.0)
-                mean, sd, lower, upper = summary
-                lower[:] = mean - factor * np.maximum(mean - lower, 0.5 * sd)
-                upper[:] = mean + factor * np.maximum(upper - mean, 0.5 * sd)
-                np.clip(summary[2:], *self.support, out=summary[2:])
+                self._simultaneous(by_cell, prob, summary)
+            else:
+                for_each(
+                    summarise, self._parts(MOMENT_COST if self.moments else self.count), "Bands"
+                )
         dims = tuple(self.coords)
         named = zip(_RESERVED, summary.reshape(4, *self.shape), strict=False)
         variables = {name: (dims, values) for name, values in named}
         attrs = {"prob": prob, "simultaneous": int(simultaneous)}
         return xr.Dataset({**variables, **kept}, self.coords, attrs)
 
+    def _normal(self, rows: slice, prob: float) -> Summary:
+        assert self.moments is not None
+        mean, sd = (np.reshape(m, (rows.stop - rows.start, -1)) for m in self.moments(rows))
+        reach = ndtri((1 + prob) / 2) * sd
+        return mean, sd, mean - reach, mean + reach
 
-def pointwise(values: Array, prob: float) -> tuple[Array, Array, Array, Array]:
-    """The mean, sd, lower and upper end along the last axis. `values` is sorted in place."""
+    def _simultaneous(self, by_cell: Callable[[slice], Array], prob: float, summary: Array) -> None:
+        """Fill in `summary`, making each draw once."""
+        scale = (
+            _OpenScale(*self.support)
+            if self.support[0] > -np.inf and not self.reaches_ends
+            else None
+        )
+        centre, below, above = np.empty((3, *summary.shape[1:]))
+
+        def stretches(rows: slice) -> Array:
+            values = by_cell(rows)
+            found = self._normal(rows, prob) if self.moments else pointwise(values.copy(), prob)
+            summary[:, rows] = found
+            if scale:
+                values = scale.forward(values)
+                found = pointwise(values.copy(), prob)
+            centre[rows], sd, lower, upper = found
+            # A side with next to no width, as in a very skewed posterior, must not decide it all.
+            least = 0.5 * sd + 1e-14 * np.abs(centre[rows]) + 1e-300
+            below[rows] = np.maximum(centre[rows] - lower, least)
+            above[rows] = np.maximum(upper - centre[rows], least)
+            deviation = values - centre[rows, :, None]
+            down = deviation * (-1 / below[rows, :, None])
+            deviation *= 1 / above[rows, :, None]
+            return np.fmax(*(np.fmax.reduce(side, axis=(0, 1)) for side in (deviation, down)))
+
+        factors = np.zeros(self.count)
+        for part in in_parallel(stretches, self._parts(self.count), "Simultaneous band"):
+            np.fmax(factors, part, out=factors)
+        factor = max(float(np.quantile(factors, prob, method="higher")), 1.0)
+        ends = np.array([centre - factor * below, centre + factor * above])
+        lower, upper = scale.back(ends) if scale else np.clip(ends, *self.support)
+        summary[2:] = np.minimum(lower, summary[2]), np.maximum(upper, summary[3])
+
+
+class _OpenScale(NamedTuple):
+    """The log of the height above `low`, or the logit of the share of the way to `high`."""
+
+    low: float
+    high: float
+
+    def forward(self, values: Array) -> Array:
+        height = np.maximum(values - self.low, 1e-300)
+        if self.high < np.inf:
+            height /= np.maximum(self.high - values, 1e-16 * (self.high - self.low))
+        return np.log(height)
+
+    def back(self, values: Array) -> Array:
+        if self.high < np.inf:
+            return self.low + (self.high - self.low) * expit(values)
+        return self.low + np.exp(np.minimum(values, 700))
+
+
+def pointwise(values: Array, prob: float) -> Summary:
+    """Along the last axis. `values` is sorted in place."""
     count = values.shape[-1]
     mean = values.mean(axis=-1)
     deviation = values - mean[..., None]

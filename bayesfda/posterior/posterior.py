@@ -179,7 +179,8 @@ class Posterior:
         frame = self._read(data, self.outcome.needed(predictive=True))
         low, high = family.support
         support = (low, np.inf if "trials" in self.outcome.roles else high)
-        return self._over_rows(frame, values, {"class": classes} if classes.size else {}, support)
+        axes = {"class": classes} if classes.size else {}
+        return replace(self._over_rows(frame, values, axes, support), reaches_ends=True)
 
     def predict(
         self,
@@ -208,7 +209,7 @@ class Posterior:
             quantity = self._over_rows(frame, lambda eta, *_: eta.transpose(1, 0, 2), axes)
         else:
             quantity = self._over_rows(
-                frame, lambda eta, *_: family.mean(eta, self.fit.psi), axes, family.support
+                frame, lambda eta, *_: family.mean(eta, self.fit.psi), axes, family.mean_range
             )
         return quantity.band(prob, simultaneous, draws)
 
@@ -238,13 +239,20 @@ class Posterior:
     ) -> xr.Dataset:
         """A Band over `obs` and `t` of a latent predictor `curve`, without its noise.
 
-        The training curves are informed by their responses too, and those in `data` are not.
+        The training curves are informed by their responses too. Those in `data` are not, so it
+        needs only the variables of the latent terms.
         """
-        frame = self._read(data, self.outcome.needed(predictive=False))
+        if data is None:
+            frame, predictor = self._read(None, []), self._predictor
+            response = self.outcome.read(frame) if self.fit.has_likelihood else None
+        else:
+            terms = tuple(term for term in self.terms if term.is_latent) or self.terms
+            frame = Frame.read(data, [v.column for term in terms for v in term.variables])
+            predictor, response = replace(self._predictor, terms=terms), None
         if missing := frame.incomplete()[1]:
             raise ValueError(f"{missing} Drop those rows.")
-        response = self.outcome.read(frame) if data is None and self.fit.has_likelihood else None
-        latent = LatentRows(self._predictor, self.family, frame, self.outcome.given(frame).offset)
+        offset = np.zeros(len(frame)) if response is None else response.offset
+        latent = LatentRows(predictor, self.family, frame, offset)
         times = partial(chosen_points, "t", at=along_t(at), count=51)
         return latent.curves(curve, times, response).band(prob, simultaneous, draws)
 

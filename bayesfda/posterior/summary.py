@@ -35,6 +35,7 @@ def _short(value: float) -> str:
 def summarise(fit: Fit | Run, prob: float, notes: list[str]) -> Summary:
     draws = np.reshape(list(fit.scalars.values()), (-1, fit.count))
     columns = pointwise(draws, check_between("prob", prob, 0, 1))
+    columns[1][np.ptp(draws, axis=1) == 0] = 0  # of a constant, without the rounding error
     # Independent draws have no R-hat, and are each worth one.
     mixing = fit.diagnostics.get("by_parameter") or dict.fromkeys(fit.scalars, (np.nan, fit.count))
     table = Summary(

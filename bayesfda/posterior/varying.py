@@ -116,6 +116,7 @@ class VaryingPosterior(Posterior):
             last,
             compute,
             support=support,
+            reaches_ends=True,
             moments=moments if is_normal else None,
         )
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from bayesfda.arrays import Array
-from bayesfda.bases import Basis, BasisKind, uneven_spacing
+from bayesfda.bases import LENIENT, Basis, BasisKind, uneven_spacing
 from bayesfda.blocks import Block, DenseBlock, DiagonalPrior
 from bayesfda.components.expansion import Expansion
 from bayesfda.data.frame import Frame, Variable
@@ -24,6 +24,7 @@ from bayesfda.terms.linear import row_products
 from bayesfda.terms.spline import (
     SplineTerm,
     count_distinct,
+    is_plain,
     kinds_of,
     per_margin,
     sizes_to_try,
@@ -135,8 +136,11 @@ class LinearFunctional(Functional):
         period: float | None = None,
         deriv: int = 0,
         latent: bool | None = None,
+        power: float | None = None,
     ) -> Term:
-        kind = BasisKind(basis, degree, penalty, order)
+        if power is None:
+            power = LENIENT if is_plain(k, df, penalty, order) else 1.0
+        kind = BasisKind(basis, degree, penalty, order, power)
         reader, values, remarks, _ = training = read_training_curves(frame, curve, deriv, latent)
         margin = _t_margin(reader, kind, period, k, LF_LADDER, df)
         constant = _has_constant_integral(values, reader.weights)

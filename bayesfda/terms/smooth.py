@@ -14,6 +14,7 @@ from bayesfda.terms.base import Inputs
 from bayesfda.terms.spline import (
     SplineTerm,
     count_distinct,
+    is_plain,
     kinds_of,
     per_margin,
     sizes_to_try,
@@ -56,8 +57,7 @@ class Smooth(SplineTerm):
         if count not in LADDERS or len(set(variables)) < count:
             raise ValueError("A smooth takes one to three different variables.")
         if power is None:
-            is_default = (count, k, df, penalty, order) == (1, None, None, "difference", 2)
-            power = LENIENT if is_default else 1.0
+            power = LENIENT if count == 1 and is_plain(k, df, penalty, order) else 1.0
         kinds = kinds_of(
             count, basis=basis, degree=degree, penalty=penalty, order=order, power=power
         )

@@ -35,6 +35,11 @@ def kinds_of(count: int, **options: Any) -> list[BasisKind]:
     return [BasisKind(**dict(zip(options, row, strict=True))) for row in zip(*columns, strict=True)]
 
 
+def is_plain(k: Any, df: Any, penalty: Any, order: Any) -> bool:
+    """Whether the size and the penalty are left to us. If not, a classical P-spline is meant."""
+    return (k, df, penalty, order) == (None, None, "difference", 2)
+
+
 def sizes_to_try(
     k: Any, kind: BasisKind, ladder: tuple[int, ...], distinct: int, df: Any = None
 ) -> tuple[int, ...]:
@@ -163,7 +168,8 @@ class SplineTerm(Term):
         note = f"{self.label}: basis size k={sizes[0] if len(sizes) == 1 else tuple(sizes)}"
         for margin in self.margins:
             if margin.kind.periodic:
-                note += f", period {margin.high - margin.low:g} in {margin.axis}"
+                note += f", period {margin.high - margin.low:g}"
+                note += f" in {margin.axis}" if len(sizes) > 1 else ""
             if margin.spacing is not None:
                 note += f", knots crowded where the values of {margin.axis} are"
         return [f"{note}."]
