@@ -17,6 +17,7 @@ from bayesfda.runtime import chunks
 from bayesfda.terms.varying import RandomCurves
 
 ROOT_DRAWS = 200  # of the covariances, which the other draws take in turn
+GROUP_ROOT_DRAWS = 25  # of those, for a known group, which factorises each
 CURVE_DRAWS = 256  # of each latent predictor curve, likewise
 
 
@@ -83,12 +84,20 @@ class VaryingFit:
             if code >= known:
                 drawn.append(self.new_curves(1, rng, 1)[0])
                 continue
-            inner = self.covariance.inner(information[code], 1)
-            root = np.linalg.solve(np.linalg.cholesky(inner), self.covariance.roots[1].T).T
-            score = root.T @ scores[code]
-            pulled = score[:, -1:] - score[:, :-1] @ self.theta
-            drawn.append(root @ (pulled + rng.standard_normal(pulled.shape)))
+            drawn.append(self._known_curve(information[code], scores[code], rng))
         return np.array(drawn)[positions]
+
+    def _known_curve(self, information: Array, score: Array, rng: np.random.Generator) -> Array:
+        """Given theta and, in turn, draws of the groups' covariance."""
+        priors, count = self.roots[1][:GROUP_ROOT_DRAWS], self.theta.shape[1]
+        inner = np.eye(len(score)) + priors.mT @ information @ priors
+        roots = np.linalg.solve(np.linalg.cholesky(inner), priors.mT).mT
+        pulled = np.pad(
+            score[:, -1:] - score[:, :-1] @ self.theta, ((0, 0), (0, -count % len(roots)))
+        )
+        pulled = roots.mT @ pulled.reshape(len(score), -1, len(roots)).transpose(2, 0, 1)
+        drawn = roots @ (pulled + rng.standard_normal(pulled.shape))
+        return drawn.transpose(1, 2, 0).reshape(len(score), -1)[:, :count]
 
     def blocks_on(self, frame: Frame) -> list[VaryingBlock]:
         return [b for b, _ in self.predictor.blocks_on(frame) if isinstance(b, VaryingBlock)]
