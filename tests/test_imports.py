@@ -12,10 +12,11 @@ import bayesfda as bf
 
 ROOT = Path(bf.__file__).parent
 LAYERS = [
-    "arrays", "messages", "runtime", "stored", "native", "data", "bases", "blocks", "formula",
-    "families", "outcome", "likelihood", "fields", "components", "latent", "responses", "fit",
-    "terms", "engines", "posterior", "training", "kfold", "model", "toolbox", "loading", "datasets",
-    "simulate", "plots", "report", "study", "files", "sklearn", "demo", "cli", "__main__",
+    "arrays", "messages", "runtime", "stored", "drafts", "native", "data", "bases", "blocks",
+    "formula", "families", "outcome", "likelihood", "fields", "components", "latent", "responses",
+    "fit", "terms", "engines", "posterior", "training", "kfold", "model", "toolbox", "loading",
+    "datasets", "simulate", "plots", "report", "study", "files", "sklearn", "demo", "cli",
+    "__main__",
 ]  # fmt: skip
 LEAVES = ("plots", "report")  # which a method may import when it is called
 UNKNOWN_TO = {"engines": "terms", "posterior": "engines"}

@@ -59,6 +59,13 @@ def colour_at(ax, x, y):
     return np.asarray(ax.figure.canvas.buffer_rgba())[-1 - row, column, :3] / 255
 
 
+def test_a_line_far_from_zero_is_centred(data):
+    post = fit("r ~ year", data | {"year": 2000 + data["u"]})
+    x, lower, upper = ends(drawn(post.plot("year").axes[0], "band")[0])
+    slope = post.summary().loc["year"]
+    assert_allclose([lower[-1], upper[-1]], slope[["lower", "upper"]].astype(float) * np.ptp(x) / 2)
+
+
 @pytest.mark.parametrize(("label", "axis"), [("s(w)", "w"), ("lf(X)", "t"), ("u", "u")])
 @pytest.mark.parametrize("options", [{}, {"prob": 0.5, "simultaneous": True}])
 def test_a_line_is_its_band(data, label, axis, options):

@@ -12,6 +12,7 @@ from bayesfda.arrays import Array
 from bayesfda.plots.style import Panel, label
 from bayesfda.plots.surfaces import colour_levels, draw_data, draw_scale, draw_with_scale
 from bayesfda.plots.view import View
+from bayesfda.posterior.bands import Quantity
 
 
 def centred(view: View, own: Sequence[str]) -> View:
@@ -30,16 +31,12 @@ def centred(view: View, own: Sequence[str]) -> View:
 
 
 def band_of(draws: Array, prob: float, simultaneous: bool) -> Array:
-    """The mean, the lower and the upper end along the first axis, defined as in a Band."""
-    mean = draws.mean(axis=0)
-    lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
-    if simultaneous:
-        least = 0.5 * draws.std(axis=0, ddof=1) + 1e-300
-        below, above = np.maximum(mean - lower, least), np.maximum(upper - mean, least)
-        reach = np.maximum((mean - draws) / below, (draws - mean) / above)
-        factor = np.quantile(reach.reshape(len(draws), -1).max(axis=1), prob, method="higher")
-        lower, upper = mean - max(factor, 1) * below, mean + max(factor, 1) * above
-    return np.stack([mean, lower, upper])
+    """The mean, the lower and the upper end of a Band, along the first axis."""
+    cells = draws.reshape(len(draws), -1).T
+    axes = {"cell": np.arange(len(cells))}
+    quantity = Quantity(axes, len(cells), lambda rows: cells[rows].copy(), 1, len(draws))
+    band = quantity.band(prob, simultaneous)
+    return np.reshape([band[name] for name in ("mean", "lower", "upper")], (3, *draws.shape[1:]))
 
 
 def examples(draws: Array) -> Array:

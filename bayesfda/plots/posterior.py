@@ -85,6 +85,8 @@ def _term_panels(
         at |= {axis: np.linspace(axes[axis][0], axes[axis][-1], count) for axis in drawn}
     crowded = [a for a in axes if drawn and a not in numeric and axes[a].size > MOST_LEVELS]
     at |= {axis: axes[axis][:MOST_LEVELS] for axis in crowded}
+    if term.is_linear and len(axes) == len(drawn) == 1 and _is_far_from_zero(axes[drawn[0]]):
+        own = tuple(drawn)  # centred as a field is, or the line's level would hide its slope
     band = post.effect(term.label, at, prob=prob, simultaneous=simultaneous, draws=bool(own))
     view = View.of(band, term.label, _quantity(plain, drawn, observed), observed)
     names = dict(zip(axes, view.axes, strict=False))
@@ -101,7 +103,7 @@ def _term_panels(
     if len(own) == 1:
         single = examples(view.values)
         view = replace(view, values=band_of(view.values, prob, simultaneous))
-        if drawn and post.method == "prior":
+        if drawn and post.method == "prior" and not term.is_linear:
             view = replace(view, values=np.concatenate([view.values, single]))
             notes.append(f"The thin lines of {term.label} are single draws, of above median size.")
     panels: list[Panel] = []
@@ -115,6 +117,10 @@ def _term_panels(
     if crowded or len(panels) > MOST_PANELS:
         notes.append(f"Only the first levels of {term.label} are shown.")
     return panels, notes
+
+
+def _is_far_from_zero(values: Array) -> bool:
+    return bool(np.abs(values).min() > np.ptp(values))
 
 
 def _some_rows(frame: "Frame", term: "Term") -> "Frame":

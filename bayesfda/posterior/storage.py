@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from bayesfda.arrays import Array
+from bayesfda.drafts import draft_of
 from bayesfda.stored import decode, encode
 
 FORMAT_VERSION = 1
@@ -19,12 +19,6 @@ _VERSION_KEY, _GROUP = "bayesfda_format", "bayesfda"
 
 
 def write(path: str | os.PathLike[str], content: Any, idata: xr.DataTree) -> None:
-    """Write beside the target and then rename, so that a failure leaves any earlier file whole."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(
-            f"Cannot save to {path}: the folder {target.parent} does not exist."
-        )
     arrays: dict[str, Array] = {}
     structure = json.dumps(encode(content, arrays))
     arrays["structure"] = np.frombuffer(structure.encode(), dtype=np.uint8)
@@ -34,12 +28,8 @@ def write(path: str | os.PathLike[str], content: Any, idata: xr.DataTree) -> Non
         {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()},
         attrs={"checksum": _checksum(arrays)},
     )
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayesfda-") as folder:
-        draft = Path(folder) / target.name
+    with draft_of(path) as draft:
         tree.to_netcdf(draft, engine="h5netcdf")
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(target)
 
 
 def _with_plain_labels(dataset: xr.Dataset) -> xr.Dataset:
@@ -57,7 +47,7 @@ def _checksum(arrays: Mapping[str, Array]) -> int:
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Any, xr.DataTree]:
-    if not Path(path).is_file():
+    if not (path := Path(path).expanduser()).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:
         with xr.open_datatree(path, engine="h5netcdf") as opened:

@@ -1,15 +1,14 @@
 """The report's sections, put together and written."""
 
 import os
-import tempfile
 from importlib.resources import files
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 import xarray as xr
 
 from bayesfda import __version__
+from bayesfda.drafts import draft_of
 from bayesfda.messages import check_between
 from bayesfda.report.checks import predictive_checks
 from bayesfda.report.markup import Html, bullets, joined, note, picture, table, tag
@@ -25,14 +24,8 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 def write_report(post: "Posterior", path: str | os.PathLike[str], prob: float = 0.95) -> None:
     """Write one HTML page that needs no other file and no network. A failure writes nothing."""
-    target = Path(path).expanduser().resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
-    page = _page(post, check_between("prob", prob, 0, 1))
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayesfda-") as folder:
-        draft = Path(folder) / target.name
-        draft.write_text(page, encoding="utf-8")
-        draft.replace(target)
+    with draft_of(path) as draft:
+        draft.write_text(_page(post, check_between("prob", prob, 0, 1)), encoding="utf-8")
 
 
 def _page(post: "Posterior", prob: float) -> str:
