@@ -21,6 +21,7 @@ from bayesfda.engines.sample import Sample
 from bayesfda.runtime import chunks, in_parallel
 
 ANCHORS = 64
+RETRY_ERROR = 0.3  # in the log density
 FEW_ANCHORS, MANY_SITES = 16, 5000  # with many sites, the fit hardly moves with the hyperparameters
 MAX_FIELD_VALUES = 150_000_000  # sites times draws; above a tenth of it they are single precision
 
@@ -81,6 +82,15 @@ class Storage(NamedTuple):
 
 
 def sample_fields(peak: Peak, options: Options, rng: np.random.Generator) -> FieldSample:
+    """If fresh draws show the emulator to be off, it is built once more, from more points."""
+    sample = _sample(peak, options, rng, first=5)
+    if sample.base.diagnostics.get("emulator_error", 0) > RETRY_ERROR and peak.finer is None:
+        del sample  # its values may be large
+        sample = _sample(peak, options, rng, first=15)
+    return sample
+
+
+def _sample(peak: Peak, options: Options, rng: np.random.Generator, first: int) -> FieldSample:
     """The hyperparameters first. Then their draws are grouped, and each group shares one anchor."""
     layout, problem, notes, asked = (
         peak.layout,
@@ -99,7 +109,8 @@ def sample_fields(peak: Peak, options: Options, rng: np.random.Generator) -> Fie
         peak = empirical_peak(peak, options.method, options.gamma or 1.0)
         found = {"converged": peak.converged}
     elif layout.size:
-        emulator = emulate(partial(evaluate, peak.marginal.log_posterior), peak.h, peak.root, rng)
+        log_posterior = partial(evaluate, peak.marginal.log_posterior)
+        emulator = emulate(log_posterior, peak.h, peak.root, rng, first)
         if options.method == "nuts":
             points, statistics = _thinned_nuts(emulator, options, asked // options.draws, rng)
         else:
