@@ -14,8 +14,8 @@ YEARLY = {"basis": "fourier", "period": 365}
 def main(args: Namespace) -> None:
     stations = bf.datasets.canadian_temperature().set_index("place")
     X = bf.Curves.from_wide(stations, "temp")
-    # Left to choose, the bases grow to follow spells of weather that the stations share.
-    smoothed = bf.smooth(X, **YEARLY, k=25, **args.sampling)
+    smoothed = bf.smooth(X, **YEARLY, **args.sampling)
+    # Left to choose, this basis would grow to follow spells of weather that the stations share.
     components = bf.fpca(X, 3, **YEARLY, k=25, **args.sampling)
     groups = bf.cluster(X, seed=1)
     print(smoothed, components, groups, sep="\n\n", end="\n\n")

@@ -246,6 +246,13 @@ def test_curves():
     assert len(X[:0].plot().axes) == 1
 
 
+def test_a_gap_in_a_shared_grid_is_left_open():
+    values = np.ones((3, 30))
+    values[0, 10:15] = np.nan
+    (lines,) = drawn(bf.Curves(values, np.arange(30)).plot().axes[0], "curves")
+    assert [len(segment) for segment in lines.get_segments()] == [10, 15, 30, 30]
+
+
 def test_sparse_curves_show_their_points():
     t, value = np.random.default_rng(0).uniform(size=(2, 60))
     X = bf.Curves.from_long(pd.DataFrame({"id": np.arange(60) // 3, "t": t, "value": value}))

@@ -273,7 +273,11 @@ class Curves:
 
         shown = self[:: -(-len(self) // most) or 1]
         rows, columns, values = shown.observations()
-        return plot_curves(rows, self.grid[columns], values, self.is_sparse, ax)
+        breaks = np.diff(rows) > 0
+        if self.shares_grid:  # a gap is left open
+            breaks |= np.diff(columns) > 1
+        strokes = np.append(0, np.cumsum(breaks))
+        return plot_curves(strokes, self.grid[columns], values, self.is_sparse, len(shown), ax)
 
 
 def wide_columns(columns: pd.Index, prefix: str) -> dict[int, float]:
