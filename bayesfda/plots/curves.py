@@ -20,7 +20,7 @@ def plot_curves(
     curves = np.split(np.column_stack([t, values]), np.flatnonzero(np.diff(strokes)) + 1)
     # Each call takes the next colour, so that groups drawn on one Axes can be told apart.
     colour = COLOURS[sum(part.get_gid() == "curves" for part in ax.collections) % len(COLOURS)]
-    alpha = float(np.clip(3 / np.sqrt(count), 0.1, 0.9))
+    alpha = float(np.clip(3 / np.sqrt(max(count, 1)), 0.1, 0.9))
     width = 0.5 if is_sparse else 0.9
     ax.add_collection(
         LineCollection(curves, colors=colour, linewidths=width, alpha=alpha, gid="curves")
