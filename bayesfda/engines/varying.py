@@ -181,6 +181,8 @@ def redrawn(mode: Mode, hyperparameters: Array, seed: int, rng: np.random.Genera
 class VaryingDensity(CollapsedDensity):
     """The smoothness is sampled at the estimated covariance, the coefficients at draws of it."""
 
+    tune, target_accept = 100, 0.7  # these taus are near enough to normal for long steps
+
     def __init__(self, mode: Mode, seed: int) -> None:
         super().__init__(mode)
         self.seed = seed

@@ -164,14 +164,15 @@ class _OpenScale(NamedTuple):
 
 
 def pointwise(values: Array, prob: float) -> Summary:
-    """Along the last axis. `values` is sorted in place."""
+    """Along the last axis. `values` is reordered in place."""
     count = values.shape[-1]
     mean = values.mean(axis=-1)
     deviation = values - mean[..., None]
     sd = np.sqrt(np.einsum("...i,...i", deviation, deviation) / (count - 1))
-    values.sort(axis=-1)  # SIMD makes this faster than selecting two order statistics
     below, share = divmod((1 - prob) / 2 * (count - 1), 1)
     first, share = int(below), 0.0 if values.dtype.kind in "iub" else share
-    lower = (1 - share) * values[..., first] + share * values[..., first + 1]
-    upper = (1 - share) * values[..., -1 - first] + share * values[..., -2 - first]
+    values.partition(first + 1)  # NumPy uses SIMD only when it selects one place at a time
+    lower = (1 - share) * values[..., : first + 1].max(axis=-1) + share * values[..., first + 1]
+    values.partition(-2 - first)
+    upper = (1 - share) * values[..., -1 - first :].min(axis=-1) + share * values[..., -2 - first]
     return mean, sd, lower, upper
