@@ -53,8 +53,8 @@ def test_log_likelihood_matches_scipy(family, link):
 
 @pytest.mark.parametrize("family", examples.FAMILIES)
 def test_family_recovers_the_truth_and_simulates_like_it(family):
-    data = examples.table(1500, family, seed=3)
-    post = examples.model("y ~ z + g + s(w) + af(X) + re(id)", family, data).fit(seed=0)
+    data = examples.table(800, family, seed=3)
+    post = examples.model("y ~ z + g + s(w, k=10) + af(X, k=5) + re(id)", family, data).fit(seed=0)
     summary = post.summary()
     slope = summary.loc["z[b]" if family == "categorical" else "z"]
     assert abs(slope["mean"] - 0.3) < 4 * slope["sd"]

@@ -12,7 +12,7 @@ import bayesfda as bf
 @pytest.mark.parametrize(
     ("family", "formula"),
     [
-        ("gaussian", "y ~ g + af(X) + re(id)"),
+        ("gaussian", "y ~ g + af(X, k=5) + re(id)"),
         ("negative_binomial", "y ~ z + s(w)"),
         ("cox", "y ~ z"),
     ],

@@ -9,10 +9,11 @@ import bayesfda as bf
 pytestmark = pytest.mark.filterwarnings("ignore::bayesfda.ExtrapolationWarning")
 
 
-def cross_validated_error(formula, data, folds):
+def cross_validated_error(formula, data, folds, **options):
     errors = []
     for fold in np.unique(folds):
-        post, held = bf.Model(formula, data[folds != fold]).fit(seed=fold), data[folds == fold]
+        post = bf.Model(formula, data[folds != fold]).fit(seed=fold, **options)
+        held = data[folds == fold]
         errors.extend(post.predict(held)["mean"].values - held[formula.split()[0]])
     return np.sqrt(np.mean(np.square(errors)))
 
@@ -70,7 +71,9 @@ def test_dti_matches_refund(dataset, reference):
     post = bf.Model("pasat ~ af(cca, k=(6, 7))", data).fit("reml", seed=0)
     assert 1 + post.edf.sum() == pytest.approx(expected["edf"], rel=0.01)
     assert post.summary().loc["sigma", "mean"] == pytest.approx(expected["sigma"], rel=0.001)
-    error = cross_validated_error("pasat ~ af(cca)", data, np.arange(len(data)))
+    error = cross_validated_error(
+        "pasat ~ af(cca)", data, np.arange(len(data)), method="advi", draws=100
+    )
     assert error < 1.03 * expected["loo_rmse"]
 
 

@@ -276,7 +276,7 @@ class Curves:
         breaks = np.diff(rows) > 0
         if self.shares_grid:  # a gap is left open
             breaks |= np.diff(columns) > 1
-        strokes = np.append(0, np.cumsum(breaks))
+        strokes = np.append(0, np.cumsum(breaks))[: rows.size]
         return plot_curves(strokes, self.grid[columns], values, self.is_sparse, len(shown), ax)
 
 

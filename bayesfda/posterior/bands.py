@@ -140,6 +140,7 @@ class Quantity:
         for part in in_parallel(stretches, self._parts(self.count), "Simultaneous band"):
             np.fmax(factors, part, out=factors)
         factor = max(float(np.quantile(factors, prob, method="higher")), 1.0)
+        factor *= 1 + 1e-12  # the draw that sets it must not fall outside by rounding
         ends = np.array([centre - factor * below, centre + factor * above])
         lower, upper = scale.back(ends) if scale else np.clip(ends, *self.support)
         summary[2:] = np.minimum(lower, summary[2]), np.maximum(upper, summary[3])
