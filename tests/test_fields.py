@@ -175,7 +175,7 @@ def test_the_hyperparameters_posterior_matches_quadrature():
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_the_pymc_engine_agrees(family):
-    model = examples.model("y ~ z + gp(w)", family, examples.table(36, family))
+    model = examples.model("y ~ z + gp(w)", family, examples.table(60, family))
     theirs = model.fit(seed=0, engine="pymc").predict(kind="link")
     examples.assert_same_posterior(model.fit(seed=0).predict(kind="link"), theirs, ess=1000)
 
