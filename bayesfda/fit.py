@@ -12,6 +12,8 @@ from bayesfda.stored import Stored
 
 WATCHED_COEFFICIENTS = 3
 
+MAX_EMULATOR_ERROR = 0.3  # in the log density; past it a fit is redone, and then warns
+
 
 @dataclass(frozen=True, eq=False)
 class BlockFit(Stored):

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from bayesfda.arrays import Array
-from bayesfda.fit import Fit, Run
+from bayesfda.fit import MAX_EMULATOR_ERROR, Fit, Run
 from bayesfda.messages import ConvergenceWarning, warn
 
 MAX_R_HAT = 1.01
 MIN_ESS_A_CHAIN = 100
 MAX_PARETO_K = 0.7
 MIN_EFFICIENCY = 0.7
-MAX_EMULATOR_ERROR = 0.3
 MAX_ROUTE_ERROR = 0.1
 MARKOV_METHODS = ("nuts", "gibbs")
 

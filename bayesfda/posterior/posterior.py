@@ -105,7 +105,7 @@ class Posterior:
             notes.append(f"Effective degrees of freedom: {', '.join(smooth)}.")
         return summarise(self.fit, prob, notes)
 
-    def _read(self, data: Any, extra: list[str]) -> Frame:
+    def _read(self, data: Any, extra: list[str], terms: tuple[Term, ...] = ()) -> Frame:
         if data is None and self.rows > len(self.frame):
             raise ValueError(
                 f"The fit holds only {len(self.frame):,} of its {self.rows:,} rows, since Dask "
@@ -113,7 +113,7 @@ class Posterior:
             )
         if data is None:
             return self.frame
-        names = [variable.column for term in self.terms for variable in term.variables]
+        names = [variable.column for term in terms or self.terms for variable in term.variables]
         return Frame.read(data, [*names, *extra])
 
     def _completed(self, frame: Frame) -> tuple[Frame, Array]:
@@ -242,15 +242,11 @@ class Posterior:
         The training curves are informed by their responses too. Those in `data` are not, so it
         needs only the variables of the latent terms.
         """
-        if data is None:
-            frame, predictor = self._read(None, []), self._predictor
-            response = self.outcome.read(frame) if self.fit.has_likelihood else None
-        else:
-            terms = tuple(term for term in self.terms if term.is_latent) or self.terms
-            frame = Frame.read(data, [v.column for term in terms for v in term.variables])
-            predictor, response = replace(self._predictor, terms=terms), None
+        terms = tuple(term for term in self.terms if data is None or term.is_latent) or self.terms
+        frame, predictor = self._read(data, [], terms), replace(self._predictor, terms=terms)
         if missing := frame.incomplete()[1]:
             raise ValueError(f"{missing} Drop those rows.")
+        response = self.outcome.read(frame) if data is None and self.fit.has_likelihood else None
         offset = np.zeros(len(frame)) if response is None else response.offset
         latent = LatentRows(predictor, self.family, frame, offset)
         times = partial(chosen_points, "t", at=along_t(at), count=51)

@@ -18,10 +18,10 @@ from bayesfda.engines.nuts import sample_density
 from bayesfda.engines.options import Options
 from bayesfda.engines.prior import draw_from, sample_prior
 from bayesfda.engines.sample import Sample
+from bayesfda.fit import MAX_EMULATOR_ERROR
 from bayesfda.runtime import chunks, in_parallel
 
 ANCHORS = 64
-RETRY_ERROR = 0.3  # in the log density
 FEW_ANCHORS, MANY_SITES = 16, 5000  # with many sites, the fit hardly moves with the hyperparameters
 MAX_FIELD_VALUES = 150_000_000  # sites times draws; above a tenth of it they are single precision
 
@@ -84,7 +84,7 @@ class Storage(NamedTuple):
 def sample_fields(peak: Peak, options: Options, rng: np.random.Generator) -> FieldSample:
     """If fresh draws show the emulator to be off, it is built once more, from more points."""
     sample = _sample(peak, options, rng, first=5)
-    if sample.base.diagnostics.get("emulator_error", 0) > RETRY_ERROR and peak.finer is None:
+    if sample.base.diagnostics.get("emulator_error", 0) > MAX_EMULATOR_ERROR and peak.finer is None:
         del sample  # its values may be large
         sample = _sample(peak, options, rng, first=15)
     return sample
